@@ -1,0 +1,144 @@
+"""Arrays of NumPy, PyTorch, CuPy and DLPack, as addresses with shapes. No array library is imported here first."""
+
+import ctypes
+import importlib
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+# In the order of kernloom_dtype. Any 16-byte element stands for i128 and u128.
+DTYPE_NAMES = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2", "complex128"),
+)
+DTYPE_CODES = {name: code for code, name in enumerate(DTYPE_NAMES)} | {"void128": DTYPE_NAMES.index("complex128")}
+_DLPACK_KINDS = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 5: "complex{}", 6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
+_DLPACK_GPU = (2, 13)
+
+
+@dataclass
+class View:
+    array: Any
+    library: str  # numpy, torch, cupy or dlpack
+    address: int
+    dtype: int
+    shape: Sequence[int]
+    strides: Sequence[int]
+    device: int | None  # None on the host
+    writable: bool = True
+    keep_alive: Any = None
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_size_t),
+        ("device_type", ctypes.c_int32),
+        ("device", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("kind", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+
+
+def library_of(array: Any) -> str | None:
+    for library, name in (("torch", "Tensor"), ("numpy", "ndarray"), ("cupy", "ndarray")):
+        if isinstance(array, getattr(sys.modules.get(library), name, ())):
+            return library
+    return "dlpack" if hasattr(array, "__dlpack__") else None
+
+
+def dense_strides(shape: Sequence[int]) -> list[int]:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return strides
+
+
+def _code(dtype_name: str, subject: str) -> int:
+    if dtype_name not in DTYPE_CODES:
+        raise TypeError(f"{subject} has dtype {dtype_name}, which no kernel takes")
+    return DTYPE_CODES[dtype_name]
+
+
+def view_of(array: Any, stream: int, subject: str) -> View:
+    """`subject` names the kernel and the argument, for errors."""
+    library = library_of(array)
+    if library is None:
+        raise TypeError(f"{subject} must be a PyTorch, CuPy, NumPy or DLPack array, but is {type(array).__name__}")
+    if library == "torch":
+        torch = sys.modules["torch"]
+        if array.requires_grad and torch.is_grad_enabled():
+            raise ValueError(f"{subject} requires a gradient, which a kernel would lose; use torch.no_grad(), .detach() or an autograd.Function")
+        if array.layout != torch.strided or array.device.type not in ("cpu", "cuda") or array.is_neg() or array.is_conj():
+            raise ValueError(f"{subject} must be a plain strided tensor, but is a {array.layout} view on {array.device}")
+        dtype = _code(str(array.dtype).removeprefix("torch."), subject)
+        return View(array, library, array.data_ptr(), dtype, array.shape, array.stride(), array.device.index if array.is_cuda else None)
+    if library == "dlpack":
+        return _dlpack_view(array, stream, subject)
+    dtype = _code(array.dtype.name if array.dtype.isnative else array.dtype.str, subject)
+    if any(stride % array.itemsize for stride in array.strides):
+        raise ValueError(f"{subject} has strides {array.strides}, which are not whole elements")
+    strides = [stride // array.itemsize for stride in array.strides]
+    if library == "cupy":
+        return View(array, library, array.data.ptr, dtype, array.shape, strides, array.device.id)
+    return View(array, library, array.ctypes.data, dtype, array.shape, strides, None, array.flags.writeable)
+
+
+def _dlpack_view(array: Any, stream: int, subject: str) -> View:
+    on_gpu = array.__dlpack_device__()[0] in _DLPACK_GPU
+    capsule = array.__dlpack__(stream=stream or 1) if on_gpu else array.__dlpack__()
+    tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    name = _DLPACK_KINDS.get(tensor.kind, "DLPack code " + str(tensor.kind)).format(tensor.bits)
+    shape = tensor.shape[: tensor.rank] if tensor.rank else []
+    strides = tensor.strides[: tensor.rank] if tensor.strides else dense_strides(shape)
+    immutable = type(array).__module__.startswith("jax")
+    address, device = tensor.data + tensor.byte_offset, tensor.device if on_gpu else None
+    return View(array, "dlpack", address, _code(name, subject), shape, strides, device, not immutable, capsule)
+
+
+def current_stream(arrays: Sequence[Any]) -> int:
+    for array in arrays:
+        library = library_of(array)
+        if library == "torch" and array.is_cuda:
+            return int(sys.modules["torch"].cuda.current_stream(array.device).cuda_stream)
+        if library == "cupy":
+            return int(sys.modules["cupy"].cuda.get_current_stream(array.device.id).ptr)
+    return 0
+
+
+def stream_handle(stream: Any, kernel: str) -> int:
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if isinstance(handle, bool) or not isinstance(handle, int) or not 0 <= handle < 1 << 63:
+        raise TypeError(f"{kernel}: the stream must be a PyTorch or CuPy stream, or a handle, but is {stream!r}")
+    return handle
+
+
+def allocate_like(model: View | None, dtype: int, shape: Sequence[int], stream: int, subject: str) -> Any:
+    """An array of the model's library, on its device."""
+    name, library = DTYPE_NAMES[dtype], model.library if model else "numpy"
+    if model and library == "dlpack":
+        if hasattr(model.array, "__array_namespace__"):
+            space = model.array.__array_namespace__()
+            return space.empty(tuple(shape), dtype=getattr(space, name), device=model.array.device)
+        library = "numpy" if model.device is None else next((known for known in ("torch", "cupy") if known in sys.modules), "")
+    if not library:
+        raise TypeError(f"{subject} must be given, since no array library is loaded that could allocate it on the GPU")
+    module, device = importlib.import_module(library), model.device if model else None
+    if library == "torch" and device is None:
+        return module.empty(shape, dtype=getattr(module, name), device="cpu")
+    if library == "torch":
+        with module.cuda.stream(module.cuda.ExternalStream(stream, device) if stream else module.cuda.default_stream(device)):
+            return module.empty(shape, dtype=getattr(module, name), device=device)
+    element = getattr(importlib.import_module("ml_dtypes"), name) if name.startswith(("bfloat", "float8")) else name
+    if library == "numpy":
+        return module.empty(shape, element)
+    with module.cuda.Device(device):
+        return module.empty(shape, element)

@@ -1,0 +1,81 @@
+"""Specs to source files, planning only the kernels that have changed."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from kernloom.build.settings import Settings
+from kernloom.build.sources import KernelRecord, Sources, digest
+from kernloom.emit.interface import interface_parts
+from kernloom.emit.kernel import kernel_files
+from kernloom.emit.library import images, library_files, runtime_files
+from kernloom.emit.names import public
+from kernloom.faults import Faults, KernloomError
+from kernloom.hardware.architectures import Architecture
+from kernloom.language.functions import check_function
+from kernloom.plan.model import KernelPlan
+from kernloom.plan.planner import plan_kernel
+from kernloom.spec.loader import load_specs
+from kernloom.spec.model import Specs
+
+
+def read_specs(paths: Iterable[Path], faults: Faults, overlays: bool = True) -> Specs:
+    specs = load_specs(paths, faults, overlays)
+    for function, scope in specs.functions:
+        with faults.gathered():
+            check_function(function, scope)
+    return specs
+
+
+def plan_specs(paths: Iterable[Path], architectures: Sequence[Architecture], overlays: bool = True) -> tuple[list[KernelPlan], list[str]]:
+    """Makes every build-time check. Gives the plans and the notices."""
+    faults = Faults()
+    specs = read_specs(paths, faults, overlays)
+    plans = []
+    for kernel in specs.kernels:
+        with faults.gathered():
+            plans.append(plan_kernel(kernel, architectures))
+    faults.raise_any()
+    return plans, [*specs.notices, *(_notice(str(plan.kernel.name.at), plan.name, text) for plan in plans for text in plan.notices)]
+
+
+def _notice(place: str, kernel: str, text: str) -> str:
+    return f"{place}: notice: in `{kernel}`, {text}"
+
+
+def kernel_record(plan: KernelPlan, settings: Settings, key: str) -> KernelRecord:
+    return {
+        "key": key,
+        "files": kernel_files(plan, settings.name, settings.simulated),
+        "parts": interface_parts(plan.kernel, plan.signature, settings.name),
+        "words": [plan.name, *(parameter.name for parameter in plan.signature.parameters)],
+        "notices": list(plan.notices),
+    }
+
+
+def generate(settings: Settings, options: str, known: Mapping[str, KernelRecord]) -> Sources:
+    if public([settings.name])[settings.name] != settings.name:
+        raise KernloomError(f"error: `{settings.name}` cannot name a library, since it means something in C++")
+    faults = Faults()
+    specs = read_specs(settings.specs, faults, settings.overlays)
+    kernels: dict[str, KernelRecord] = {}
+    for kernel in sorted(specs.kernels, key=lambda kernel: kernel.name.value):
+        name, key = kernel.name.value, digest(options, repr(kernel))
+        with faults.gathered():
+            is_known = name in known and known[name]["key"] == key
+            kernels[name] = known[name] if is_known else kernel_record(plan_kernel(kernel, settings.architectures), settings, key)
+    faults.found.sort(key=lambda fault: (fault.at.path, fault.at.offset))
+    faults.raise_any()
+    places = {kernel.name.value: str(kernel.name.at) for kernel in specs.kernels}
+    parts = {name: record["parts"] for name, record in kernels.items()}
+    words = {word for record in kernels.values() for word in record["words"]}
+    compiled = {} if settings.simulated else images(settings.name, list(kernels), settings.architectures)
+    return {
+        "key": "",
+        "inputs": dict.fromkeys(specs.files),
+        "kernels": kernels,
+        "files": runtime_files(settings.name, settings.simulated)
+        | library_files(settings.name, parts, words, settings.architectures, settings.simulated),
+        "images": {path: [source, arch.name] for path, (_, source, arch) in compiled.items()},
+        "notices": [*specs.notices, *(_notice(places[name], name, text) for name, record in kernels.items() for text in record["notices"])],
+        "places": places,
+    }

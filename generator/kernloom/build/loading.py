@@ -1,0 +1,67 @@
+"""Builds specs into the user's cache and imports the result."""
+
+import importlib.util
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from kernloom.binding._runtime import Library
+from kernloom.build.files import lock_folder
+from kernloom.build.settings import DEFAULT_ARCH, Settings
+from kernloom.build.sources import digest
+from kernloom.build.standalone import build
+from kernloom.hardware.architectures import ARCHITECTURES
+from kernloom.hardware.gpu import first_gpu
+
+
+def cache_folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("KERNLOOM_CACHE") or Path(home, "kernloom")).absolute()
+
+
+def local_settings(specs: Iterable[str | os.PathLike[str]], target: str | None, arch: str | None, overlays: bool = True) -> Settings:
+    """For this machine: its GPU if it has one, and else the simulator."""
+    paths = tuple(map(Path, specs))
+    gpu = first_gpu() if target != "sim" else None
+    if arch is None:
+        fitting = [name for name, known in ARCHITECTURES.items() if gpu and known.capability // 10 == gpu.capability // 10 and known.capability <= gpu.capability]
+        arch = fitting[-1] if fitting else DEFAULT_ARCH
+    target = target or ("cuda" if gpu else "sim")
+    key = digest(*map(os.path.abspath, paths), target, arch, str(overlays))[:16]
+    return Settings(paths, cache_folder() / "builds" / key, target=target, arch=arch, overlays=overlays)
+
+
+def import_built(out: Path, name: str = "kernels") -> ModuleType:
+    """Imports a private copy, because the dynamic loader would answer a path that it has seen with the old code."""
+    package = out / "python" / name
+    with lock_folder(out / ".build"), tempfile.TemporaryDirectory(dir=out / ".build") as folder:
+        module_name = f"{name}_{digest(*(path.read_bytes() for path in sorted(package.glob('*.*'))))[:16]}"
+        if module_name not in sys.modules:
+            copy = Path(shutil.copytree(package, Path(folder, module_name), ignore=shutil.ignore_patterns("__pycache__")))
+            spec = importlib.util.spec_from_file_location(module_name, copy / "__init__.py", submodule_search_locations=[str(copy)])
+            assert spec and spec.loader
+            module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+    return sys.modules[module_name]
+
+
+def library_of(module: ModuleType) -> Library:
+    found: Any = next(value for value in vars(module).values() if type(value).__name__ == "Library")
+    return found  # type: ignore[no-any-return]
+
+
+def build_and_import(settings: Settings) -> tuple[ModuleType, str]:
+    messages = build(settings, quiet=True, cache=cache_folder() / "objects")
+    return import_built(settings.out, settings.name), messages
+
+
+def load_specs(specs: Iterable[str | os.PathLike[str]], target: str | None, arch: str | None) -> ModuleType:
+    module, messages = build_and_import(local_settings(specs, target, arch))
+    if messages:
+        print(messages, file=sys.stderr)
+    return module

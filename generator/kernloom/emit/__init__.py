@@ -1,0 +1,1 @@
+"""Plans to source files: CUDA, C, C++ and Python."""

@@ -1,0 +1,94 @@
+"""The Jinja environment, and the helpers that templates call."""
+
+import math
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from kernloom.emit import names
+from kernloom.emit.printer import Printer, literal
+from kernloom.hardware.dtypes import DType
+from kernloom.language import make
+from kernloom.language.show import show
+from kernloom.language.tree import Expr, find
+from kernloom.plan.model import Option
+
+
+def c_dtype(dtype: DType) -> str:
+    return f"KERNLOOM_{dtype.carrier.name.upper()}"
+
+
+def values_of(option: Option) -> list[Expr]:
+    """The sizes and scalars that the option's kernel takes."""
+    found = [*find("size", *option.expressions), *find("scalar", *option.expressions)]
+    return sorted(found, key=lambda value: (value.op != "size", value.name))
+
+
+def used(indices: Sequence[Expr], roots: Sequence[Expr]) -> bool:
+    return any(root.uses(*indices) for root in roots)
+
+
+def extent_of(indices: Sequence[Expr]) -> Expr:
+    return make.product(index.extent for index in indices)
+
+
+def indented(code: str) -> str:
+    """Indents C++ by its braces, so that templates can be laid out for their own readers."""
+    lines, depth, verbatim = [], 0, False
+    for line in code.split("\n"):
+        if verbatim and line != '#line 1 "end of the body"':
+            lines.append(line)
+            continue
+        verbatim = line.startswith('#line 1 "body')
+        line = line.strip()
+        bare = re.sub(r'"(\\.|[^"\\])*"|//.*', "", line)
+        if not line:
+            lines += [""] * bool(lines and lines[-1] and (depth == 0 or not lines[-1].endswith("{")))
+            continue
+        closes = bare.startswith("}") and depth > 0
+        if closes and not lines[-1]:
+            lines.pop()
+        lines.append(line if line.startswith("#") else "  " * (depth - closes) + line)
+        if not bare.startswith("namespace "):
+            depth = max(0, depth + bare.count("{") + bare.count("(") - bare.count("}") - bare.count(")"))
+    return "\n".join(lines).strip() + "\n"
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent / "templates"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        extensions=["jinja2.ext.do"],
+    )
+    environment.filters.update(
+        local=names.local,
+        c_string=names.c_string,
+        comment_lines=names.comment_lines,
+        docstring=names.docstring,
+        c_dtype=c_dtype,
+        show=show,
+        repr=repr,
+    )
+    environment.globals.update(
+        Printer=Printer,
+        literal=literal,
+        values_of=values_of,
+        used=used,
+        extent_of=extent_of,
+        TRUE=make.TRUE,
+        zip=zip,
+        gcd=math.gcd,
+    )
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(f"{template}.j2").render(**values)

@@ -1,0 +1,155 @@
+"""Prints expressions as C++, for kernels and launchers alike."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kernloom.emit.names import local
+from kernloom.hardware.dtypes import BOOL, F32, I32, I64, U32, DType
+from kernloom.language.algebra import Facts, positive_divisor
+from kernloom.language.builtins import BUILTINS
+from kernloom.language.make import ZERO
+from kernloom.language.tree import Expr, Tensor, walk
+from kernloom.plan.factors import integer_range
+from kernloom.plan.lanes import LANE
+
+_LEAVES = ("const", "size", "scalar", "index", "variable")
+_SYMBOLS = {"and": "&&", "or": "||", "not": "!"}
+_WRAPPING = ("add", "subtract", "multiply", "negate")
+_OPERATORS = (*_WRAPPING, "bit_not", "bit_and", "bit_or", "bit_xor", "and", "or", "not", "less", "at_most", "equal", "unequal")
+_LONGEST_INLINE = 90
+
+
+@dataclass
+class Block:
+    before: list[str] = field(default_factory=list)  # statements that are the same for every lane
+    lines: list[str] = field(default_factory=list)
+    values: list[str] = field(default_factory=list)
+
+
+def literal(value: bool | int | float, dtype: DType) -> str:
+    if dtype is BOOL:
+        return str(bool(value)).lower()
+    if dtype.is_float:
+        if math.isfinite(value):
+            return f"{np.float32(value)!s}f" if dtype is F32 else repr(float(value))
+        special = '__builtin_nanf("")' if math.isnan(value) else "infinity" if value > 0 else "-infinity"
+        return special if dtype is F32 else f"f64({special})"
+    if dtype in (I32, I64) and abs(value) <= I32.highest:
+        return str(value)
+    if dtype.bits > 64:
+        return f"{dtype}(u128({int(value) % (1 << 128) >> 64}ull) << 64 | {int(value) % (1 << 64)}ull)"
+    return f"{value}u" if dtype is U32 else f"{dtype}({int(value) % (1 << 64):#x}ull)"
+
+
+class Printer:
+    def __init__(self, facts: Facts, width: int = 1, guards_all: bool = False, size_limit: float = math.inf) -> None:
+        """With `guards_all`, indices may lie past their extents. Sizes are at most `size_limit`."""
+        self.facts, self.width, self.guards_all, self.size_limit = facts, width, guards_all, size_limit
+        self.count = 0
+
+    def inline(self, expr: Expr, bind: Mapping[str, str] | None = None) -> str:
+        """One C++ expression, for what is small."""
+        texts: dict[Expr, str] = {}
+        for each in walk(expr, skip=lambda e: e.op in _LEAVES):
+            texts[each] = self._text(each, texts, bind or {})
+        return _bare(texts[expr])
+
+    def block(self, roots: Sequence[Expr], bind: Mapping[str, str] | None = None, known: Mapping[Expr, str] | None = None) -> Block:
+        """`bind` spells variables by name; `known` spells whole subtrees that the template has at hand."""
+        texts = dict(known or {})
+        order = [e for e in walk(*roots, skip=lambda e: e.op in _LEAVES or e in texts) if e not in texts]
+        uses = Counter([*roots, *(arg for e in order if e.op not in _LEAVES for arg in e.args)])
+        lane_operands = {arg for e in order if e.uses(LANE) for arg in e.args}
+        block = Block()
+        for expr in order:
+            texts[expr] = self._text(expr, texts, bind or {})
+            for_all_lanes = self.width > 1 and not expr.uses(LANE)
+            named = uses[expr] > 1 or len(texts[expr]) > _LONGEST_INLINE or (for_all_lanes and expr in lane_operands)
+            if named and expr.op not in _LEAVES:
+                self.count += 1
+                stem = f"{local(expr.tensor.name)}v" if isinstance(expr.value, Tensor) else "t"
+                declared = "auto" if expr.op == "vector" else expr.dtype.name
+                line = f"const {declared} {stem}{self.count} = {_bare(texts[expr])};"
+                (block.before if for_all_lanes else block.lines).append(line)
+                texts[expr] = f"{stem}{self.count}"
+        block.values = [_bare(texts[root]) for root in roots]
+        return block
+
+    def is_inside(self, tensor: Tensor, subscripts: Sequence[Expr]) -> bool:
+        return not self.guards_all and all(map(self.facts.within, subscripts, tensor.shape))
+
+    def _fits_32_bits(self, expr: Expr) -> bool:
+        low, high = integer_range(expr, self.size_limit) if expr.dtype is I64 else (-math.inf, 0)
+        return I32.lowest <= low and high <= I32.highest
+
+    def _text(self, expr: Expr, texts: Mapping[Expr, str], bind: Mapping[str, str]) -> str:
+        if expr.op == "const":
+            text = literal(expr.value, expr.dtype)
+            return f"({text})" if text.startswith("-") else text
+        if expr.op == "variable":
+            return bind.get(expr.name, expr.name)
+        if expr.op in _LEAVES:
+            return "lane" if expr is LANE else local(expr.name)
+        args = [texts[arg] for arg in expr.args]
+        listed = ", ".join(map(_bare, args))
+        if expr.op in ("read", "vector"):
+            guard = "" if self.is_inside(expr.tensor, expr.args) else "_or_zero"
+            method = f"at{guard}" if expr.op == "read" else f"vector{guard}<{self.width}>"
+            return f"{local(expr.tensor.name)}.{method}({listed})"
+        if expr.op == "lane":
+            return f"{args[0]}[{_bare(args[1])}]" if len(args) == 2 else f"pick({listed})"
+        if expr.op == "segment":
+            return f"{local(expr.tensor.name)}.segment({listed})"
+        if expr.op == "select":
+            return f"{'i64' * (expr.dtype is I64)}({args[0]} ? {args[1]} : {args[2]})"
+        if expr.op == "cast":
+            source = expr.args[0].dtype
+            operand = f"i32({listed})" if expr.dtype.is_float and self._fits_32_bits(expr.args[0]) else listed
+            plain = expr.value is expr.dtype and (expr.dtype.is_float or not source.is_float)
+            return f"{expr.dtype}({operand})" if plain else f"cast<{expr.value}>({operand})"
+        return self._builtin(expr, args, listed)
+
+    def _builtin(self, expr: Expr, args: list[str], listed: str) -> str:
+        op, dtype = expr.op, expr.args[0].dtype
+        if expr.value == "rough":
+            return f"ptx::{op}({listed})"
+        if expr.value == "fast":
+            by_constant = op == "divide" and expr.args[1].op == "const" and 1e-30 < abs(expr.args[1].value) < 1e30
+            return f"({args[0]} * (1 / {args[1]}))" if by_constant else f"fast::{op}({listed})"
+        narrow = all(map(self._fits_32_bits, expr.args))
+        if BUILTINS[op].gives_bool and narrow:
+            args = [text if arg.op == "const" else f"i32({_bare(text)})" for arg, text in zip(expr.args, args, strict=True)]
+        may_overflow = op in _WRAPPING and dtype.kind == "signed" and not _is_index_arithmetic(expr)
+        if (op in _OPERATORS and not may_overflow) or op == "divide":
+            symbol = _SYMBOLS.get(op, BUILTINS[op].symbol)
+            return f"({symbol}{args[0]})" if len(args) == 1 else f"({args[0]} {symbol} {args[1]})"
+        if divisor := positive_divisor(expr):
+            if divisor & divisor - 1 == 0:
+                return f"({args[0]} >> {divisor.bit_length() - 1})" if op == "floor_divide" else f"({args[0]} & {divisor - 1})"
+            if self.facts.at_most(ZERO, expr.args[0]):
+                return f"i64({'u32' if narrow else 'u64'}({_bare(args[0])}) {'/' if op == 'floor_divide' else '%'} {divisor})"
+        if dtype.is_float:
+            return f"real::{op}({listed})"
+        return f"i64(integer::{op}<i32>({listed}))" if narrow and op in ("floor_divide", "modulo") else f"integer::{op}<{dtype}>({listed})"
+
+
+def _is_index_arithmetic(expr: Expr) -> bool:
+    """Sums and products of sizes and indices, which memory keeps far from overflowing."""
+    nodes = list(walk(expr))
+    if any(e.op == "const" and abs(e.value) >= 1 << 16 for e in nodes) or sum(e.op == "multiply" for e in nodes) > 2:
+        return False
+    return all(e.dtype is I64 and e.op in (*_WRAPPING, *_LEAVES[:2], "index", "floor_divide", "modulo") for e in nodes)
+
+
+def _bare(text: str) -> str:
+    """Without parentheses round the whole."""
+    depth = 0
+    for position, character in enumerate(text):
+        depth += (character == "(") - (character == ")")
+        if depth == 0:
+            return text[1:-1] if 0 < position == len(text) - 1 else text
+    return text

@@ -1,0 +1,1 @@
+"""Facts about the GPUs, and the rules that follow from them."""

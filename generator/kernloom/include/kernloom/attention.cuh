@@ -1,0 +1,89 @@
+// What the attention kernels share. A thread holds two rows of each accumulator: value i belongs to row i / 2 % 2.
+#pragma once
+#include <kernloom/reduce.cuh>
+#include <kernloom/tiles.cuh>
+#include <kernloom/window.cuh>
+
+namespace kernloom {
+
+// The keys that a query sees, or that some or all of several queries see.
+struct KeyRange {
+  i32 low, high;
+
+  static KL_DEVICE KeyRange within(i64 low, i64 high, i64 keys) {
+    return {i32(integer::clamp<i64>(low, 0, keys)), i32(integer::clamp<i64>(high, 0, keys))};
+  }
+  KL_DEVICE bool covers(i32 first, i32 count) const { return low <= first && first + count <= high; }
+};
+
+struct SeenByAny : KeyRange {
+  KL_DEVICE SeenByAny() : KeyRange{0x7fffffff, 0} {}
+  KL_DEVICE void merge(const KeyRange& other) {
+    if (other.low < other.high) low = smaller(low, other.low), high = larger(high, other.high);
+  }
+  KL_DEVICE i32 first() const { return high ? low : 0; }
+  KL_DEVICE i32 blocks(i32 size) const { return ceil_div(high - first(), size); }
+};
+
+struct SeenByAll : KeyRange {
+  KL_DEVICE SeenByAll() : KeyRange{0, 0x7fffffff} {}
+  KL_DEVICE void merge(const KeyRange& other) { low = larger(low, other.low), high = smaller(high, other.high); }
+};
+
+// The key of accumulator value i, counted from the thread's first.
+KL_DEVICE constexpr int key_offset(int i) { return i / 4 * 8 + i % 2; }
+
+template <int N> KL_DEVICE f32 row_maximum(const f32 (&scores)[N], int row) {
+  f32 even = scores[2 * row], odd = scores[2 * row + 1];
+  KL_UNROLL for (int i = 4 + 2 * row; i < N; i += 4) even = ::fmaxf(even, scores[i]), odd = ::fmaxf(odd, scores[i + 1]);
+  f32 high = ::fmaxf(even, odd);
+  high = ::fmaxf(high, shuffle_xor(high, 1));
+  return ::fmaxf(high, shuffle_xor(high, 2));
+}
+
+// A finished row. Its weights were 2^(score - top), and `part` is this thread's share of their sum.
+struct RowResult {
+  f32 inverse, lse;
+
+  KL_DEVICE RowResult(f32 top, f32 part) {
+    part += shuffle_xor(part, 1);
+    part += shuffle_xor(part, 2);
+    inverse = part == 0 ? 0 : ptx::reciprocal(part);
+    lse = (top + ptx::log2(part)) * ln_2;
+  }
+};
+
+// The same for a row whose keys were split. Each part left its normalised channels, and then its logsumexp.
+struct MergedParts {
+  f32 weighted = 0, lse;
+
+  KL_DEVICE MergedParts(const f32* parts, int count, int channels) {
+    f32 top = -infinity, total = 0;
+    for (int part = 0; part < count; ++part) top = real::max(top, load_global<f32>(parts + part * (channels + 2) + channels));
+    for (int part = 0; part < count; ++part, parts += channels + 2) {
+      const f32 weight = real::exp_below(load_global<f32>(parts + channels), top);
+      total += weight;
+      weighted += weight * load_global<f32>(parts + threadIdx.x);
+    }
+    weighted *= real::inverse_or_zero(total);
+    lse = real::log_total(top, total);
+  }
+};
+
+// What the planning warp tells the others about a tile. One of no blocks ends the work.
+struct TilePlan {
+  i32 row, blocks, first_key;
+  u32 batch;
+};
+
+struct alignas(16) PaddedOuter : Outer {};
+
+// Heads are taken in sections. Within one, the last rows, which usually see most keys, come first.
+template <int Rows> KL_DEVICE void locate_tile(const QueryTiles& order, u32 index, TilePlan& tile) {
+  const u32 first = index / (order.section * order.row_tiles) * order.section, rest = index - first * order.row_tiles;
+  const u32 width = smaller(order.section, order.heads - first);
+  tile.batch = first + rest % width;
+  tile.row = i32(order.row_tiles - 1 - rest / width) * Rows - order.shift;
+}
+
+}  // namespace kernloom

@@ -1,0 +1,41 @@
+// Operands of mma.sync, read from shared memory with ldmatrix.
+#pragma once
+#include <kernloom/pipeline.cuh>
+#include <kernloom/types.cuh>
+
+namespace kernloom {
+
+// 16 lines of M or N by 32 bytes of K, from a tile of swizzled panels. For B, that is two operands of 8 columns.
+template <class T, int Width, int PanelBytes, bool KMajor, bool IsA>
+KL_DEVICE void load_fragment(u32 (&words)[4], u32 tile, int line, int step) {
+  const int lane = lane_index(), near = lane / 8 % 2, far = lane / 16;
+  const int line_half = IsA ? near : far, k_half = IsA ? far : near;
+  const int row = (KMajor ? line : 16 * step) + 8 * (KMajor ? line_half : k_half) + lane % 8;
+  const int byte = KMajor ? 32 * step + 16 * k_half : 2 * line + 16 * line_half;
+  load_matrices<!KMajor>(words, tile + byte / Width * PanelBytes + swizzle<Width>(row * Width + byte % Width));
+  if constexpr (same_type<T, tf32>) {
+    KL_UNROLL for (u32& word : words) word = bit_cast<u32>(tf32(bit_cast<f32>(word)).value);
+  }
+}
+
+// Copies rows of `Bytes` to a tile with padded rows, filling `Padded` of each. `row_of(r)` gives a row's address, or
+// null for zeros. One lane works out each address, and 8 lanes then copy 128 bytes of that row.
+template <int Rows, int Bytes, int Padded, int Pitch, int Warps, class RowOf> KL_DEVICE void gather_rows(u32 to, RowOf row_of) {
+  constexpr int per_warp = Rows / Warps, at_once = per_warp % 32 == 0 ? 32 : per_warp % 16 == 0 ? 16 : per_warp % 8 == 0 ? 8 : 4;
+  const int lane = lane_index();
+  KL_UNROLL for (int done = 0; done < per_warp; done += at_once) {
+    const int first = threadIdx.x / 32 * per_warp + done;
+    const void* own = row_of(first + lane % at_once);
+    KL_UNROLL for (int r = 0; r < at_once; r += 4) {
+      const u8* row = static_cast<const u8*>(shuffle(own, r + lane / 8));
+      KL_UNROLL for (int start = 0; start < Padded; start += 128) {
+        const int byte = start + lane % 8 * 16;
+        if (start + 128 <= Padded || byte < Padded) {
+          copy_async(to + (first + r + lane / 8) * Pitch + byte, row + byte, row && (start + 128 <= Bytes || byte < Bytes) ? 16 : 0);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace kernloom

@@ -1,0 +1,200 @@
+// Running a call: errors, scratch memory, the choice of schedule, and launches.
+#include <alloca.h>
+#include <kernloom/host/call.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <exception>
+
+namespace kernloom::host {
+inline namespace KERNLOOM_LIBRARY {
+namespace {
+
+thread_local char error_text[2600], schedule_text[1000];
+constexpr i64 largest_count = i64(1) << 62;
+
+}  // namespace
+
+void fail(kernloom_status status, const char* format, ...) {
+  Failure failure{status, ""};
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(failure.message, sizeof failure.message, format, arguments);
+  va_end(arguments);
+  throw failure;
+}
+
+const char* last_error() { return error_text; }
+const char* last_schedule() { return schedule_text; }
+
+kernloom_status guarded(const char* name, void (*action)(void*), void* context) noexcept {
+  try {
+    action(context);
+    return KERNLOOM_OK;
+  } catch (const Failure& failure) {
+    snprintf(error_text, sizeof error_text, "%s: %s", name, failure.message);
+    return failure.status;
+  } catch (const std::exception& error) {
+    snprintf(error_text, sizeof error_text, "%s: %s", name, error.what());
+    return KERNLOOM_FAILED;
+  }
+}
+
+kernloom_status invoke(const Kernel& kernel, const kernloom_tensor* const* tensors, const Scalar* scalars, void* stream,
+                       Steering steering) noexcept {
+  Array* storage = static_cast<Array*>(alloca(kernel.tensor_count * sizeof(Array)));
+  schedule_text[0] = 0;
+  return guarded(kernel.name, [&] {
+    Call call(kernel, tensors, storage, stream, steering);
+    kernel.run(call, scalars);
+  });
+}
+
+bool Array::is_empty() const {
+  for (int axis = 0; axis < rank; ++axis) {
+    if (shape[axis] == 0) return true;
+  }
+  return false;
+}
+
+i64 Array::span_bytes() const {
+  i64 last = 0;
+  for (int axis = 0; axis < rank; ++axis) last += (stored_extent(axis) - 1) * strides[axis];
+  return is_empty() ? 0 : (last + 1) * element_bytes;
+}
+
+bool Array::takes_vectors(int count) const {
+  const int bytes = packed ? count / 2 : count * element_bytes;
+  bool aligned = uintptr_t(data) % bytes == 0 && (strides[rank - 1] == 1 || stored_extent(rank - 1) == 1);
+  for (int axis = 0; axis < rank - 1; ++axis) aligned &= strides[axis] * element_bytes % bytes == 0;
+  return aligned || is_empty();
+}
+
+Divider divider(i64 divisor) {
+  divisor = larger<i64>(divisor, 1);
+  const int shift = divisor == 1 ? 0 : 64 - __builtin_clzll(divisor - 1);
+  return {divisor, u64((u128((u64(1) << shift) - divisor) << 64) / u64(divisor)) + 1, shift};
+}
+
+i64 count_of(List<i64> extents) {
+  i64 count = 1;
+  for (i64 extent : extents) {
+    if (extent <= 0) return 0;
+  }
+  for (i64 extent : extents) {
+    if (__builtin_mul_overflow(count, extent, &count) || count > largest_count) fail(KERNLOOM_WRONG_VALUE, "the sizes multiply to more than 2^62");
+  }
+  return count;
+}
+
+struct Call::Allocation {
+  void* data;
+  Allocation* next;
+};
+
+Call::Call(const Kernel& kernel, const kernloom_tensor* const* tensors, Array* storage, void* stream, Steering steering)
+    : kernel_(kernel), given_(tensors), arrays_(storage), stream_(stream), steering_(steering) {}
+
+Call::~Call() {
+  while (const Allocation* allocation = allocations_) {
+    driver::free_scratch(allocation->data, stream_);
+    allocations_ = allocation->next;
+    delete allocation;
+  }
+  driver::leave(switched_);
+}
+
+void Call::note_schedule(const char* name) {
+  if (strlen(schedule_text) + strlen(name) + 3 > sizeof schedule_text) return;
+  strcat(strcat(schedule_text, schedule_text[0] ? ", " : ""), name);
+}
+
+void* Call::scratch_bytes(i64 bytes, bool zeroed) {
+  if (bytes == 0) return nullptr;
+  bytes = ceil_div<i64>(bytes, 16) * 16;
+  void* data = driver::allocate_scratch(*device_, bytes, stream_);
+  allocations_ = new Allocation{data, allocations_};
+  driver::expose({uintptr_t(data), uintptr_t(data) + bytes, true, "scratch memory"});
+  if (zeroed) driver::fill_with_zeros(data, bytes, stream_);
+  return data;
+}
+
+// Rows are padded to 16 bytes, so that vectors and TMA can always address them.
+Array Call::scratch(int element_bytes, bool packed, List<i64> shape) {
+  Array array{{nullptr, 0, int(shape.size()), {}, {}}, "scratch memory", element_bytes, packed};
+  if (array.rank > KERNLOOM_MAX_RANK) fail(KERNLOOM_FAILED, "an intermediate has more than 8 axes");
+  i64 stride = 1;
+  for (int axis = array.rank - 1; axis >= 0; --axis) {
+    array.shape[axis] = larger<i64>(shape.begin()[axis], 0);
+    array.strides[axis] = stride;
+    const i64 step = axis == array.rank - 1 ? 16 / element_bytes : 1;
+    stride = count_of({stride, ceil_div(array.stored_extent(axis), step), step});
+  }
+  array.data = scratch_bytes(count_of({stride, element_bytes}));
+  return array;
+}
+
+void Call::copy(const Array& to, const Array& from) {
+  if (from.is_empty()) return;
+  CopyJob job{static_cast<u8*>(to.data), static_cast<const u8*>(from.data), {1, 1}, {}, {}, 1, 0, smaller(from.element_bytes, 8)};
+  const auto add_axis = [&](i64 extent, i64 to_stride, i64 from_stride) {
+    if (extent == 1) return;
+    if (job.rank == KERNLOOM_MAX_RANK) fail(KERNLOOM_WRONG_VALUE, "%s has too many axes to be copied", from.name);
+    job.shape[job.rank] = extent, job.to_stride[job.rank] = to_stride, job.from_stride[job.rank++] = from_stride;
+  };
+  for (int axis = 0; axis < from.rank; ++axis) {
+    add_axis(from.stored_extent(axis), to.strides[axis] * to.element_bytes, from.strides[axis] * from.element_bytes);
+  }
+  add_axis(from.element_bytes / job.element_bytes, 8, 8);
+  for (int position = 0; position < 2; ++position) {
+    const i64* strides = position ? job.from_stride : job.to_stride;
+    for (int axis = position + 1; axis < job.rank; ++axis) {
+      if (strides[axis] >= strides[position]) continue;
+      for (i64* values : {job.shape, job.to_stride, job.from_stride}) {
+        const i64 displaced = values[position];
+        values[position] = values[axis], values[axis] = displaced;
+      }
+    }
+  }
+  if (job.rank < 2) job.from_stride[1] = job.from_stride[0], job.rank = 2;
+  for (int axis = 0; axis < job.rank; ++axis) job.tiles *= ceil_div<i64>(job.shape[axis], axis < 2 ? CopyJob::tile : 1);
+  const i64 shared_bytes = CopyJob::tile * (CopyJob::tile * job.element_bytes + 8);
+  launch(copy_functions[device_->architecture], {{smaller<i64>(job.tiles, 1 << 30), 1, 1}, CopyJob::threads, shared_bytes}, job);
+}
+
+void Call::launch_packed(Function& function, const Launch& geometry, void** arguments) {
+  const long long x = geometry.grid[0], y = geometry.grid[1], z = geometry.grid[2];
+  if (x <= 0 || y <= 0 || z <= 0) return;
+  if (x >> 31 || y >> 16 || z >> 16) {
+    fail(KERNLOOM_WRONG_VALUE, "a grid of [%lld, %lld, %lld] blocks is over the limit of [2^31 - 1, 65535, 65535]", x, y, z);
+  }
+  const int shared_limit = architectures[device_->architecture].shared_bytes;
+  if (geometry.threads < 1 || geometry.threads > 1024 || geometry.shared_bytes < 0 || geometry.shared_bytes > shared_limit) {
+    fail(KERNLOOM_WRONG_VALUE, "a block of %lld threads and %lld bytes of shared memory is outside the limits of 1024 and %d",
+         (long long)geometry.threads, (long long)geometry.shared_bytes, shared_limit);
+  }
+  const i64 blocks = count_of({geometry.cluster[0], geometry.cluster[1], geometry.cluster[2]});
+  if (blocks < 1 || blocks > 8 || x % geometry.cluster[0] || y % geometry.cluster[1] || z % geometry.cluster[2]) {
+    fail(KERNLOOM_WRONG_VALUE, "a cluster has 1 to 8 blocks and must divide the grid, [%lld, %lld, %lld]", x, y, z);
+  }
+  driver::launch(*device_, function, geometry, arguments, stream_);
+}
+
+void Choice::offer(int first, int number, const char* name, bool fits, bool wanted, f64 cost) {
+  if (first <= call_.steering().schedule && call_.steering().schedule <= number) cost = -1, wanted = true;
+  if (fits && wanted && (number_ < 0 || cost < cost_)) number_ = number, name_ = name, cost_ = cost;
+}
+
+int Choice::pick() {
+  if (number_ < 0) {
+    fail(KERNLOOM_WRONG_VALUE, "no schedule takes these arguments on %s: check `when`, that a tensor with a tensor map is "
+         "16-byte aligned with a last stride of 1, and that no size of a product reaches 2^31",
+         architectures[call_.device().architecture].name);
+  }
+  if (name_[0]) call_.note_schedule(name_);
+  return number_;
+}
+
+}  // namespace KERNLOOM_LIBRARY
+}  // namespace kernloom::host

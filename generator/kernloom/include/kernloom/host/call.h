@@ -1,0 +1,147 @@
+// One call of a kernel: its checks, its scratch memory and its launches. Generated launchers are written against this.
+#pragma once
+#include <kernloom/host/driver.h>
+
+#include <initializer_list>
+
+namespace kernloom::host {
+inline namespace KERNLOOM_LIBRARY {
+
+template <class T> using List = std::initializer_list<T>;
+
+union Scalar {
+  i64 integer;
+  f64 real;
+};
+
+struct TensorParameter {
+  const char *name, *declared;
+  int rank;
+  bool written, packed;
+};
+
+// A tensor on the host side. A packed one has its true last extent here, and strides in bytes.
+struct Array : kernloom_tensor {
+  const char* name;
+  int element_bytes;
+  bool packed;
+
+  i64 stored_extent(int axis) const { return packed && axis == rank - 1 ? shape[axis] / 2 : shape[axis]; }
+  bool is_empty() const;
+  i64 span_bytes() const;
+
+  // Whether `count` elements can move at once, from any multiple of `count` on the last axis.
+  bool takes_vectors(int count) const;
+
+  template <int Rank> Layout<Rank> layout() const {
+    Layout<Rank> result{data, {}, {}};
+    for (int axis = 0; axis < Rank; ++axis) result.shape[axis] = shape[axis], result.stride[axis] = strides[axis];
+    return result;
+  }
+};
+
+// An output that may be the very same tensor as an input. If the plan cannot run in place, the input is copied first.
+struct Alias {
+  int output, input;
+  bool in_place;
+};
+
+// How a caller may steer a call; `check` and `tune` do.
+struct Steering {
+  i32 schedule = -1;  // take this one, whatever its `when` and its cost
+  i32 only_check = 0;
+};
+
+class Call;
+
+struct Kernel {
+  const char* name;
+  const TensorParameter* tensors;
+  int tensor_count;
+  void (*run)(Call&, const Scalar*);
+};
+
+class Call {
+ public:
+  Call(const Kernel& kernel, const kernloom_tensor* const* tensors, Array* storage, void* stream, Steering steering);
+  ~Call();
+  Call(const Call&) = delete;
+
+  // Checks, in the order that a launcher makes them.
+  const Array& tensor(int index);
+  i64 size(const char* name, i64 value) const;
+  int type_variant(int index, List<kernloom_dtype> choices) const;
+  int value_variant(const char* name, f64 value, List<f64> choices) const;
+  void expect(int index, kernloom_dtype dtype, List<i64> shape);
+  void require(bool holds, const char* condition, const char* names, List<i64> values) const;
+
+  // Checks where the tensors lie, and selects their device. False if there is nothing to do.
+  bool begin(List<Alias> aliases);
+
+  const Device& device() const { return *device_; }
+  const Steering& steering() const { return steering_; }
+  void note_schedule(const char* name);
+
+  void* scratch_bytes(i64 bytes, bool zeroed = false);
+  Array scratch(int element_bytes, bool packed, List<i64> shape);
+  void copy(const Array& to, const Array& from);
+
+  // Arguments go as they are, so each must have exactly the layout of the kernel's parameter.
+  template <class... Arguments> void launch(Function& function, const Launch& geometry, const Arguments&... arguments) {
+    const void* pointers[] = {&arguments..., nullptr};
+    launch_packed(function, geometry, const_cast<void**>(pointers));
+  }
+
+ private:
+  struct Allocation;
+  void launch_packed(Function& function, const Launch& geometry, void** arguments);
+  int device_of_tensors() const;
+
+  const Kernel& kernel_;
+  const kernloom_tensor* const* given_;
+  Array* arrays_;
+  void* stream_;
+  Steering steering_;
+  const Device* device_ = nullptr;
+  bool switched_ = false;
+  Allocation* allocations_ = nullptr;
+};
+
+// Picks one schedule for a step: the cheapest of those that fit and are wanted, and the first among equals.
+class Choice {
+ public:
+  explicit Choice(Call& call) : call_(call) {}
+  // The schedule's own steps have the numbers from `first` up to `number`.
+  void offer(int first, int number, const char* name, bool fits, bool wanted, f64 cost = 0);
+  int pick();
+
+ private:
+  Call& call_;
+  int number_ = -1;
+  const char* name_ = nullptr;
+  f64 cost_ = 0;
+};
+
+Divider divider(i64 divisor);
+
+// The product of extents, of which a negative one counts as zero.
+i64 count_of(List<i64> extents);
+
+bool share_an_element(const Array& a, const Array& b);
+bool repeats_an_element(const Array& array);
+
+kernloom_status invoke(const Kernel& kernel, const kernloom_tensor* const* tensors, const Scalar* scalars, void* stream,
+                       Steering steering = {}) noexcept;
+
+// Runs `action`, and turns what it throws into a status and the thread's last error.
+kernloom_status guarded(const char* name, void (*action)(void*), void* context) noexcept;
+
+template <class Action> kernloom_status guarded(const char* name, Action action) noexcept {
+  return guarded(name, [](void* context) { (*static_cast<Action*>(context))(); }, &action);
+}
+
+const char* last_error();
+const char* last_schedule();
+
+}  // namespace KERNLOOM_LIBRARY
+}  // namespace kernloom::host

@@ -1,0 +1,81 @@
+// Conversions and approximations that are one instruction.
+#pragma once
+#include <kernloom/minifloat.h>
+#include <kernloom/ptx/threads.cuh>
+
+namespace kernloom::ptx {
+
+// Each of these packs two values, with the first in the low half.
+KL_DEVICE u32 pack_bf16(f32 low, f32 high) {
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+KL_DEVICE u32 pack_f16(f32 low, f32 high) {
+  u32 pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+KL_DEVICE f32 widen_f16(u16 bits) {
+  f32 value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+KL_DEVICE u32 pack_e4m3(f32 low, f32 high) {
+#if __CUDA_ARCH__ >= 890
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return E4m3Format::encode(low) | E4m3Format::encode(high) << 8;
+#endif
+}
+
+KL_DEVICE u32 pack_e5m2(f32 low, f32 high) {
+#if __CUDA_ARCH__ >= 890
+  u16 pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return E5m2Format::encode(low) | E5m2Format::encode(high) << 8;
+#endif
+}
+
+KL_DEVICE f32 widen_e4m3(u8 bits) {
+#if __CUDA_ARCH__ >= 890
+  u32 halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16(bits)));
+  return widen_f16(u16(halves));
+#else
+  return E4m3Format::decode(bits);
+#endif
+}
+
+#define KL_UNARY(name, instruction)                 \
+  KL_DEVICE f32 name(f32 x) {                       \
+    asm(instruction " %0, %0;" : "+f"(x));          \
+    return x;                                       \
+  }
+#define KL_BINARY(name, instruction)                \
+  KL_DEVICE f32 name(f32 a, f32 b) {                \
+    asm(instruction " %0, %0, %1;" : "+f"(a) : "f"(b)); \
+    return a;                                       \
+  }
+KL_UNARY(exp2, "ex2.approx.ftz.f32")
+KL_UNARY(log2, "lg2.approx.f32")
+KL_UNARY(reciprocal, "rcp.approx.ftz.f32")
+KL_UNARY(sqrt, "sqrt.approx.f32")
+KL_UNARY(tanh, "tanh.approx.f32")
+KL_BINARY(divide, "div.full.f32")
+KL_BINARY(max_or_nan, "max.NaN.f32")
+KL_BINARY(min_or_nan, "min.NaN.f32")
+#undef KL_UNARY
+#undef KL_BINARY
+
+KL_DEVICE int lowest_bit(u32 bits) { return __ffs(bits) - 1; }
+KL_DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
+
+}  // namespace kernloom::ptx

@@ -1,0 +1,104 @@
+// Global and shared memory. A shared address is 32 bits, as the instructions take it.
+#pragma once
+#include <kernloom/ptx/threads.cuh>
+
+namespace kernloom {
+
+template <int Bytes> using Access = Choose<Bytes == 16, uint4, Choose<Bytes == 8, uint2, Unsigned<Bytes>>>;
+
+// Moves 1, 2, 4, 8 or 16 aligned bytes with one instruction.
+template <class T> KL_DEVICE T load_global(const void* from) {
+  const Access<sizeof(T)> bits = *static_cast<const Access<sizeof(T)>*>(from);
+  return bit_cast<T>(bits);
+}
+
+template <class T> KL_DEVICE void store_global(void* to, const T& value) {
+  *static_cast<Access<sizeof(T)>*>(to) = bit_cast<Access<sizeof(T)>>(value);
+}
+
+// The simulator checks that the element belongs to a tensor.
+template <class T> KL_DEVICE T& checked(T* element) { return *element; }
+
+KL_DEVICE void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+// Returns what was there before. T is an integer or a float of 32 or 64 bits.
+template <class T> KL_DEVICE T atomic_add(T* to, T value) {
+  using Native = Choose<sizeof(T) == 8 && !is_real<T>, unsigned long long, T>;
+  return T(atomicAdd(reinterpret_cast<Native*>(to), Native(value)));
+}
+
+KL_DEVICE void atomic_add_four(f32* to, const f32* values) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};"
+               ::"l"(to), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]) : "memory");
+#else
+  KL_UNROLL for (int i = 0; i < 4; ++i) atomicAdd(to + i, values[i]);
+#endif
+}
+
+// Replaces, as one step, the aligned word that holds `element` by change(word).
+template <class Word, class Change> KL_DEVICE void atomic_change(void* element, Change change) {
+  using Native = Choose<sizeof(Word) == 8, unsigned long long, u32>;
+  Native* word = reinterpret_cast<Native*>(reinterpret_cast<uintptr_t>(element) & -sizeof(Word));
+  for (Native expected = *word, found; (found = atomicCAS(word, expected, change(Word(expected)))) != expected;) {
+    expected = found;
+  }
+}
+
+// The block's shared memory. It starts on a multiple of 1024 bytes.
+KL_DEVICE u32 shared_base() {
+  extern __shared__ __align__(1024) u8 arena[];
+  return u32(__cvta_generic_to_shared(arena));
+}
+
+template <class T> KL_DEVICE T* shared_pointer(u32 address) { return static_cast<T*>(__cvta_shared_to_generic(address)); }
+
+template <class T> KL_DEVICE T load_shared(u32 address) {
+  const Access<sizeof(T)> bits = *shared_pointer<Access<sizeof(T)>>(address);
+  return bit_cast<T>(bits);
+}
+
+template <class T> KL_DEVICE void store_shared(u32 address, const T& value) {
+  *shared_pointer<Access<sizeof(T)>>(address) = bit_cast<Access<sizeof(T)>>(value);
+}
+
+template <class T> KL_DEVICE T atomic_add_shared(u32 address, T value) { return atomic_add(shared_pointer<T>(address), value); }
+
+// The same address in another block of the cluster.
+KL_DEVICE u32 in_block(u32 address, u32 rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
+template <class T> KL_DEVICE T load_remote(u32 address, u32 rank) {
+  uint4 bits;
+  asm volatile("ld.shared::cluster.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w) : "r"(in_block(address, rank)));
+  return bit_cast<T>(bits);
+}
+
+// cp.async: copies `bytes` of 16 and fills the rest with zeros.
+KL_DEVICE void copy_async(u32 to, const void* from, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+}
+
+KL_DEVICE void copy_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int Pending> KL_DEVICE void copy_wait() { asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory"); }
+
+// Four 8 x 8 matrices of 16-bit elements. Lanes 8j to 8j + 7 give the row addresses of matrix j.
+template <bool Transposed = false> KL_DEVICE void load_matrices(u32* words, u32 row_address) {
+  if constexpr (Transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(row_address) : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"(row_address) : "memory");
+  }
+}
+
+KL_DEVICE void store_matrices(u32 row_address, const u32* words) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               ::"r"(row_address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+}
+
+}  // namespace kernloom

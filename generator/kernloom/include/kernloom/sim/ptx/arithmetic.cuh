@@ -1,0 +1,30 @@
+// The host model of ptx/arithmetic.cuh. What the GPU approximates is computed in full here.
+#pragma once
+#include <kernloom/minifloat.h>
+#include <kernloom/ptx/threads.cuh>
+#include <math.h>
+
+inline float rsqrtf(float x) { return 1 / sqrtf(x); }
+inline double rsqrt(double x) { return 1 / sqrt(x); }
+
+namespace kernloom::ptx {
+
+inline u32 pack_bf16(f32 low, f32 high) { return Bf16Format::encode(low) | Bf16Format::encode(high) << 16; }
+inline u32 pack_f16(f32 low, f32 high) { return F16Format::encode(low) | F16Format::encode(high) << 16; }
+inline u32 pack_e4m3(f32 low, f32 high) { return E4m3Format::encode(low) | E4m3Format::encode(high) << 8; }
+inline u32 pack_e5m2(f32 low, f32 high) { return E5m2Format::encode(low) | E5m2Format::encode(high) << 8; }
+inline f32 widen_f16(u16 bits) { return F16Format::decode(bits); }
+inline f32 widen_e4m3(u8 bits) { return E4m3Format::decode(bits); }
+
+inline f32 exp2(f32 x) { return exp2f(x); }
+inline f32 log2(f32 x) { return log2f(x); }
+inline f32 reciprocal(f32 x) { return 1 / x; }
+inline f32 sqrt(f32 x) { return sqrtf(x); }
+inline f32 tanh(f32 x) { return tanhf(x); }
+inline f32 divide(f32 a, f32 b) { return a / b; }
+inline f32 max_or_nan(f32 a, f32 b) { return a > b || a != a ? a : b; }
+inline f32 min_or_nan(f32 a, f32 b) { return a < b || a != a ? a : b; }
+inline int lowest_bit(u32 bits) { return __builtin_ctz(bits); }
+inline u64 multiply_high(u64 a, u64 b) { return u64(u128(a) * b >> 64); }
+
+}  // namespace kernloom::ptx

@@ -1,0 +1,138 @@
+// Reading and writing tensors by their subscripts.
+#pragma once
+#include <kernloom/math.cuh>
+#include <kernloom/ptx/memory.cuh>
+
+namespace kernloom {
+
+// Takes the last digit off a flat index, in the base that the divider divides by.
+KL_DEVICE i64 take_digit(i64& flat, const Divider& base) {
+  const i64 rest = i64((ptx::multiply_high(flat, base.multiplier) + u64(flat)) >> base.shift);
+  const i64 digit = flat - rest * base.divisor;
+  flat = rest;
+  return digit;
+}
+
+KL_DEVICE i64 take_digit(i64& flat, u64 base) {
+  const i64 digit = i64(u64(flat) % base);
+  flat = i64(u64(flat) / base);
+  return digit;
+}
+
+// Where an element, or a vector, is to be written. Nothing is written to a place that is not valid.
+template <class T> struct Place {
+  T* address;
+  int shift;  // of a packed element within its byte
+  bool valid;
+
+  template <class From, int N> KL_DEVICE void store(const From (&values)[N]) const {
+    if (!valid) return;
+    if constexpr (is_packed<T> && N == 1) change([&](Computed<T>) { return values[0]; });
+    else store_global(address, Vector<T, N>::of(values));
+  }
+
+  // Adds atomically, rounding each sum to T.
+  template <class From, int N> KL_DEVICE void add(const From (&values)[N]) const {
+    if (!valid) return;
+    if constexpr (same_type<T, f32> && same_type<From, f32> && N == 4) {
+      atomic_add_four(address, values);
+    } else {
+      KL_UNROLL for (int i = 0; i < N; ++i) {
+        const Place element{address + (is_packed<T> ? i / 2 : i), shift + (is_packed<T> ? i % 2 * 4 : 0), true};
+        if constexpr (same_type<T, From> && sizeof(T) >= 4) atomic_add(element.address, values[i]);
+        else if constexpr (is_real<From>) element.change([&](Computed<T> old) { return From(old) + values[i]; });
+        else element.change([&](Computed<T> old) { return integer::add(From(old), values[i]); });
+      }
+    }
+  }
+
+  // Other threads may own the rest of the word.
+  template <class Change> KL_DEVICE void change(Change new_value) const {
+    using Word = Unsigned<sizeof(T) == 8 ? 8 : 4>;
+    using One = Vector<T, 1>;
+    const int at = int(reinterpret_cast<uintptr_t>(address) % sizeof(Word)) * 8 + shift;
+    const Word mask = ~Word(0) >> (8 * sizeof(Word) - bits_of<T>) << at;
+    atomic_change<Word>(address, [&](Word word) {
+      const decltype(new_value(Computed<T>())) value[] = {new_value(One{{typename One::Word(word >> at)}}[0])};
+      return (word & ~mask) | Word(One::of(value).words[0]) << at;
+    });
+  }
+};
+
+// Stores two elements, with one access if they happen to be an aligned pair.
+template <class T, class From> KL_DEVICE void store_two(Place<T> first, Place<T> second, const From (&values)[2]) {
+  if (second.address == first.address + 1 && reinterpret_cast<uintptr_t>(first.address) % (2 * sizeof(T)) == 0) {
+    return first.store(values);
+  }
+  const From low[] = {values[0]}, high[] = {values[1]};
+  first.store(low);
+  second.store(high);
+}
+
+template <class T, int Rank> struct Tensor {
+  T* data;
+  i64 shape[Rank ? Rank : 1];
+  i64 stride[Rank ? Rank : 1];
+
+  template <class... Index> KL_DEVICE bool contains(Index... subscripts) const {
+    static_assert(sizeof...(Index) == Rank, "a tensor takes one subscript for each axis");
+    [[maybe_unused]] int axis = 0;
+    bool inside = true;
+    ((inside &= u64(i64(subscripts)) < u64(shape[axis++])), ...);
+    return inside;
+  }
+
+  // A vector of N > 1 lies along the last axis, whose stride must then be 1.
+  template <int N = 1, class... Index> KL_DEVICE Place<T> place(bool valid, Index... subscripts) const {
+    static_assert(sizeof...(Index) == Rank, "a tensor takes one subscript for each axis");
+    const i64 at[] = {0, i64(subscripts)...};
+    u64 offset = 0;  // unsigned, since the subscripts of a place that is not valid may overflow
+    KL_UNROLL for (int axis = 0; axis < Rank - 1; ++axis) offset += u64(at[axis + 1]) * stride[axis];
+    offset += u64(at[Rank] >> is_packed<T>) * (N > 1 ? 1 : stride[Rank ? Rank - 1 : 0]);
+    return {data + offset, is_packed<T> && N == 1 ? int(at[Rank] & 1) * 4 : 0, valid};
+  }
+
+  template <int N = 1, class... Index> KL_DEVICE Place<T> place_if_inside(bool valid, Index... subscripts) const {
+    return place<N>(valid & contains(subscripts...), subscripts...);
+  }
+
+  template <int N, class... Index> KL_DEVICE Vector<T, N> vector(Index... subscripts) const {
+    return load<N>(place<N>(true, subscripts...));
+  }
+
+  template <int N, class... Index> KL_DEVICE Vector<T, N> vector_or_zero(Index... subscripts) const {
+    return load<N>(place_if_inside<N>(true, subscripts...));
+  }
+
+  template <class... Index> KL_DEVICE Computed<T> at(Index... subscripts) const { return vector<1>(subscripts...)[0]; }
+
+  template <class... Index> KL_DEVICE Computed<T> at_or_zero(Index... subscripts) const {
+    return vector_or_zero<1>(subscripts...)[0];
+  }
+
+  // The element itself, for hand-written bodies.
+  template <class... Index> KL_DEVICE T& operator()(Index... subscripts) const {
+    static_assert(!is_packed<T>, "a packed element has no address: use at() and place()");
+    return checked(place(true, subscripts...).address);
+  }
+
+  // How many entries of this ascending tensor are at most `position`.
+  KL_DEVICE i64 segment(i64 position) const {
+    i64 low = 0, high = shape[0];
+    while (low < high) {
+      const i64 middle = (low + high) >> 1;
+      if (i64(at(middle)) <= position) low = middle + 1;
+      else high = middle;
+    }
+    return low;
+  }
+
+  template <int N> static KL_DEVICE Vector<T, N> load(const Place<T>& from) {
+    Vector<T, N> loaded{};
+    if (from.valid) loaded = load_global<Vector<T, N>>(from.address);
+    if constexpr (is_packed<T> && N == 1) loaded.words[0] >>= from.shift;
+    return loaded;
+  }
+};
+
+}  // namespace kernloom

@@ -1,0 +1,128 @@
+// Moving tiles between a Window and shared memory or the registers of an accumulator.
+#pragma once
+#include <kernloom/pipeline.cuh>
+#include <kernloom/tensor.cuh>
+
+namespace kernloom {
+
+// The coordinates that pick one matrix of a window. Those that it lacks are zero.
+struct Outer {
+  i32 at[3];
+};
+
+// A subscript as a coordinate; one that does not fit stays outside.
+KL_DEVICE i32 coordinate(i64 subscript) { return subscript == i32(subscript) ? i32(subscript) : -1; }
+
+KL_DEVICE u8* row_start(const Window& window, Outer outer, i32 row) {
+  u8* start = window.data + row * window.row_stride;
+  KL_UNROLL for (int axis = 0; axis < 3; ++axis) start += outer.at[axis] * window.outer_stride[axis];
+  return start;
+}
+
+// Two neighbouring columns of an aligned window, or zeros.
+template <class T> KL_DEVICE Vector<T, 2> load_pair(const Window& window, Outer outer, i32 row, i32 column) {
+  Vector<T, 2> pair{};
+  if (row < window.rows && column < window.columns) {
+    pair = load_global<Vector<T, 2>>(row_start(window, outer, row) + i64(column) * sizeof(T));
+  }
+  return pair;
+}
+
+// Asks L2 for a warp's 16 rows of `Columns` columns.
+template <class T, int Columns> KL_DEVICE void prefetch_rows(const Window& window, Outer outer, i32 row, i32 column) {
+  row += lane_index() % 16;
+  KL_UNROLL for (int byte = 0; byte < Columns * int(sizeof(T)); byte += 256) {
+    const int at = column + (byte + lane_index() / 16 * 128) / int(sizeof(T));
+    if (row < window.rows && at < window.columns) prefetch_l2(row_start(window, outer, row) + i64(at) * sizeof(T));
+  }
+}
+
+template <bool Adds, class T> KL_DEVICE void store_element(u8* to, Unsigned<sizeof(T)> bits) {
+  if constexpr (Adds) store_global(to, load_global<T>(to) + bit_cast<T>(bits));
+  else store_global(to, bits);
+}
+
+// Two neighbouring columns, straight from registers.
+template <bool Adds, class T>
+KL_DEVICE void store_pair(const Window& window, Outer outer, i32 row, i32 row_end, i32 column, Vector<T, 2> pair) {
+  if (row >= row_end || column >= window.columns) return;
+  u8* to = row_start(window, outer, row) + column * window.column_stride;
+  if (!Adds && window.aligned) return store_global(to, pair);
+  struct Halves {
+    Unsigned<sizeof(T)> first, second;
+  };
+  const Halves halves = bit_cast<Halves>(pair);
+  store_element<Adds, T>(to, halves.first);
+  if (column + 1 < window.columns) store_element<Adds, T>(to + window.column_stride, halves.second);
+}
+
+// A warp's own ring of staging buffers. Each warp issues its own TMA stores, so an epilogue needs no block barrier.
+template <int Buffers, int BufferBytes> struct Staging {
+  u32 base, count = 0;
+
+  // Stores 16 rows of 2 * Pairs columns. pairs[j] is row (j & 1) * 8 + lane / 4, column (j / 2) * 8 + lane % 4 * 2.
+  template <int Rank, bool Adds, int Pairs, class T>
+  KL_DEVICE void store(const CUtensorMap& map, const Window& window, Outer outer, i32 row, i32 row_end, i32 column,
+                       const Vector<T, 2>* pairs) {
+    constexpr int size = sizeof(T), columns = 4 * Pairs, width = columns * size;
+    static_assert(16 * width <= BufferBytes && (width == 16 || width == 32 || width == 64 || width == 128));
+    const u32 buffer = base + count++ % Buffers * BufferBytes;
+    const int lane = lane_index();
+    tma_wait<Buffers - 1>();
+    sync_warp();
+    if constexpr (size == 2 && Pairs >= 4) {
+      KL_UNROLL for (int j = 0; j < Pairs; j += 4) {
+        const u32 words[] = {pairs[j].words[0], pairs[j + 1].words[0], pairs[j + 2].words[0], pairs[j + 3].words[0]};
+        store_matrices(buffer + swizzle<width>(lane % 16 * width + 8 * j + lane / 16 * 16), words);
+      }
+    } else {
+      KL_UNROLL for (int j = 0; j < Pairs; ++j) {
+        store_shared(buffer + swizzle<width>((j % 2 * 8 + lane / 4) * width + (j / 2 * 8 + lane % 4 * 2) * size), pairs[j]);
+      }
+    }
+    fence_async_proxy();
+    sync_warp();
+    // TMA would write up to the next 16 bytes of a row, and knows nothing of a row_end inside the tensor.
+    const bool by_tma = window.aligned && (row + 16 <= row_end || row_end == window.rows);
+    if (!by_tma) {
+      KL_ROLLED for (int i = lane; i < smaller(row_end - row, 16) * columns; i += 32) {
+        if (column + i % columns >= window.columns) continue;
+        u8* to = row_start(window, outer, row + i / columns) + (column + i % columns) * window.column_stride;
+        store_element<Adds, T>(to, load_shared<Unsigned<size>>(buffer + swizzle<width>(i * size)));
+      }
+      sync_warp();
+    }
+    if (elect()) {
+      i32 at[Rank] = {column, row};
+      KL_UNROLL for (int axis = 2; axis < Rank; ++axis) at[axis] = outer.at[axis - 2];
+      if (by_tma) {
+        if constexpr (Adds) tma_add(map, at, buffer);
+        else tma_store(map, at, buffer);
+      }
+      tma_commit();
+    }
+  }
+};
+
+// What TMA would do, with cp.async: Rows x Bytes of a window land as swizzled panels, with zeros outside it.
+template <class T, int Rows, int Bytes, int Width, int Threads>
+KL_DEVICE void copy_tile(u32 to, int panel_bytes, const Window& window, Outer outer, i32 row, i32 column) {
+  constexpr int across = Width / 16, down = Threads / across;
+  bool inside = true;
+  KL_UNROLL for (int axis = 0; axis < 3; ++axis) inside &= u32(outer.at[axis]) < u32(window.outer[axis]);
+  const int own_row = threadIdx.x / across, own_byte = threadIdx.x % across * 16;
+  const u8* start = row_start(window, outer, row + own_row) + i64(column) * sizeof(T) + own_byte;
+  const int bytes_left = inside ? smaller(window.columns - column, Bytes) * int(sizeof(T)) - own_byte : 0;
+  KL_UNROLL for (int r = 0; r < Rows; r += down) {
+    KL_UNROLL for (int byte = 0; byte < Bytes; byte += Width) {
+      const int bytes = row + own_row + r < window.rows ? larger(smaller(bytes_left - byte, 16), 0) : 0;
+      if (r + down <= Rows || own_row + r < Rows) {
+        const int whole = r / 8 * 8;  // rows that the swizzle does not see
+        copy_async(to + byte / Width * panel_bytes + whole * Width + swizzle<Width>((r - whole + own_row) * Width + own_byte),
+                   start + r * window.row_stride + byte, bytes);
+      }
+    }
+  }
+}
+
+}  // namespace kernloom

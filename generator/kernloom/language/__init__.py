@@ -1,0 +1,1 @@
+"""The `compute` language: text to typed expression trees."""

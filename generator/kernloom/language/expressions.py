@@ -1,0 +1,253 @@
+"""Types the right side of a statement."""
+
+import ast
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from kernloom.faults import SpecError, suggest
+from kernloom.hardware.dtypes import BOOL, CAST_TYPES, I64, DType
+from kernloom.language import make
+from kernloom.language.algebra import Facts
+from kernloom.language.builtins import CONSTANTS, FUNCTIONS, REDUCTIONS
+from kernloom.language.extents import loop_of, subscripts_of
+from kernloom.language.functions import header
+from kernloom.language.promotion import Operand, TypeFault, choose, common_type, convert, operate, typed
+from kernloom.language.show import show, show_tensor
+from kernloom.language.sizes import comparison
+from kernloom.language.syntax import Code, name_fault, parse, quote
+from kernloom.language.tree import Expr, Tensor, node
+from kernloom.limits import MAX_DEPTH, MAX_NODES
+from kernloom.spec.model import Function
+
+_OPERATORS = {
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.Div: "divide",
+    ast.FloorDiv: "floor_divide",
+    ast.Mod: "modulo",
+    ast.Pow: "power",
+    ast.BitAnd: "bit_and",
+    ast.BitOr: "bit_or",
+    ast.BitXor: "bit_xor",
+    ast.LShift: "shift_left",
+    ast.RShift: "shift_right",
+    ast.USub: "negate",
+    ast.Invert: "bit_not",
+    ast.Not: "not",
+    ast.And: "and",
+    ast.Or: "or",
+}
+
+
+class AlreadyReported(Exception):
+    """The statement reads an intermediate whose own statement was refused."""
+
+
+@dataclass
+class Context:
+    """What the statements of one variant share."""
+
+    tensors: dict[str, Tensor]
+    values: dict[str, Expr]  # sizes and scalars
+    types: dict[str, DType]
+    functions: Mapping[str, Function]
+    extents: dict[str, Expr]
+    facts: Facts
+    unwritten: set[str]  # outputs and intermediates that a later statement assigns
+    refused: set[str] = field(default_factory=set)
+    nodes: int = 0
+
+
+@dataclass(frozen=True)
+class Scope:
+    context: Context
+    code: Code
+    names: Mapping[str, Operand]  # indices; or, in a function, parameters
+    calls: tuple[str, ...] = ()  # the functions that are being expanded
+
+    def index(self, name: ast.Name) -> Expr:
+        context = self.context
+        if fault := name_fault(name.id):
+            raise self.code.refuse(name, fault)
+        if name.id in context.tensors or name.id in context.values or name.id in context.unwritten:
+            raise self.code.refuse(name, f"`{name.id}` cannot be an index, since it names something else")
+        if name.id not in context.extents:
+            fix = suggest(name.id, [*context.values, *context.extents]) or "use it alone as a subscript of a tensor"
+            raise self.code.refuse(name, f"nothing gives the index `{name.id}` an extent", fix)
+        return make.index(name.id, context.extents[name.id])
+
+    def value(self, syntax: ast.expr, depth: int = 0) -> Operand:
+        self.context.nodes += 1
+        if self.context.nodes > MAX_NODES:
+            raise self.code.refuse(syntax, f"with functions expanded, `compute` is over the limit of {MAX_NODES:,} nodes")
+        if depth > MAX_DEPTH:
+            raise self.code.refuse(syntax, f"with functions expanded, nesting is over the limit of {MAX_DEPTH} deep")
+        try:
+            return self._value(syntax, depth + 1)
+        except TypeFault as fault:
+            raise self.code.refuse(syntax, *fault.args) from None
+
+    def converted(self, syntax: ast.expr, dtype: DType | None) -> Expr:
+        """The value, with a literal made a constant that suits `dtype`."""
+        value = self.value(syntax)
+        try:
+            return value if isinstance(value, Expr) else convert(value, dtype.computed) if dtype else typed(value)
+        except TypeFault as fault:
+            raise self.code.refuse(syntax, *fault.args) from None
+
+    def _value(self, syntax: ast.expr, depth: int) -> Operand:
+        match syntax:
+            case ast.Constant(value=bool() as truth):
+                return make.const(truth, BOOL)
+            case ast.Constant(value=int() | float() as number):
+                return number
+            case ast.Name():
+                return self._name(syntax)
+            case ast.UnaryOp(op=ast.UAdd(), operand=operand):
+                return self.value(operand, depth)
+            case ast.UnaryOp(op=operator, operand=operand):
+                return operate(_OPERATORS[type(operator)], self.value(operand, depth))
+            case ast.BinOp(left=left, op=operator, right=right) if type(operator) in _OPERATORS:
+                return operate(_OPERATORS[type(operator)], self.value(left, depth), self.value(right, depth))
+            case ast.BoolOp(op=operator, values=[first, *rest]):
+                result = self.value(first, depth)
+                for operand in rest:
+                    result = operate(_OPERATORS[type(operator)], result, self.value(operand, depth))
+                return result
+            case ast.Compare(left=left, ops=operators, comparators=rest):
+                values = [self.value(operand, depth) for operand in (left, *rest)]
+                links = [
+                    comparison(operator, convert(a, common_type(a, b)), convert(b, common_type(a, b)))
+                    for operator, a, b in zip(operators, values, values[1:], strict=False)
+                ]
+                if all(links):
+                    return make.conjunction(link for link in links if link)
+            case ast.IfExp(test=test, body=then, orelse=otherwise):
+                return choose(*(self.value(part, depth) for part in (test, then, otherwise)))
+            case ast.Subscript(value=ast.Name() as name):
+                tensor = self.tensor(name)
+                return make.read(tensor, self.subscripts(syntax, tensor, depth))
+            case ast.Call(func=ast.Name(id=callee)):
+                return self._call(callee, syntax, depth)
+            case ast.Call(func=ast.Attribute(attr=attribute) as dotted):
+                fix = f"write `{attribute}(…)`" if attribute in FUNCTIONS else None
+                raise self.code.refuse(syntax, f"there are no modules or methods, so {quote(dotted)} has no meaning", fix)
+        product = isinstance(syntax, ast.BinOp) and isinstance(syntax.op, ast.MatMult)
+        fix = "write `sum(a[m, k] * b[k, n] for k in range(K))`" if product else None
+        raise self.code.refuse(syntax, f"{quote(syntax)} is not part of the language", fix)
+
+    def _name(self, syntax: ast.Name) -> Operand:
+        name, context = syntax.id, self.context
+        if name in self.names:
+            return self.names[name]
+        if not self.calls:
+            if name in context.values:
+                return context.values[name]
+            if name in context.tensors or name in context.unwritten:
+                raise self.code.refuse(syntax, f"the tensor `{name}` needs subscripts", f"write `{name}[…]`")
+            if name in context.extents:
+                fix = f"add it on the left, or reduce over it: `sum(… for {name} in range({show(context.extents[name])}))`"
+                raise self.code.refuse(syntax, f"the index `{name}` is not on the left, and no `for` binds it", fix)
+        if name in CONSTANTS:
+            return CONSTANTS[name]
+        if name in ("true", "false"):
+            return make.const(name == "true", BOOL)
+        raise self.code.refuse(syntax, f"unknown name `{name}`", suggest(name, [*self.names, *context.values, *CONSTANTS]))
+
+    def tensor(self, name: ast.Name) -> Tensor:
+        context = self.context
+        if name.id in context.refused:
+            raise AlreadyReported
+        if name.id in context.unwritten:
+            fix = "move its statement up; a tensor that is read and then written goes under `updates`"
+            raise self.code.refuse(name, f"`{name.id}` is read before it is assigned", fix)
+        if name.id in context.values or name.id in self.names:
+            raise self.code.refuse(name, f"`{name.id}` is not a tensor, so it takes no subscripts")
+        if name.id not in context.tensors or self.calls:
+            raise self.code.refuse(name, f"unknown tensor `{name.id}`", suggest(name.id, context.tensors))
+        return context.tensors[name.id]
+
+    def subscripts(self, syntax: ast.Subscript, tensor: Tensor, depth: int = 0) -> tuple[Expr, ...]:
+        written, facts = subscripts_of(syntax), self.context.facts
+        declared = f"`{tensor.name}` is {show_tensor(tensor)}"
+        if len(written) != tensor.rank:
+            raise self.code.refuse(syntax, f"{declared}, so it takes {tensor.rank} subscripts, not {len(written)}")
+        result = []
+        for part, extent in zip(written, tensor.shape, strict=True):
+            value = self.value(part, depth)
+            if isinstance(value, float) or (isinstance(value, Expr) and value.dtype.is_float):
+                raise self.code.refuse(part, f"the subscript {quote(part)} is a float", "use `//`, or cast with i64(…)")
+            if isinstance(value, int) and abs(value) > I64.highest:
+                raise self.code.refuse(part, "this subscript does not fit in 64 bits")
+            subscript = convert(value, I64)
+            if isinstance(part, ast.Name) and subscript.op == "index" and not facts.at_most(subscript.extent, extent):
+                fix = f"check the order of the subscripts; or add `{show(subscript.extent)} <= {show(extent)}` to `requires`"
+                message = f"`{part.id}` runs to {show(subscript.extent)}, and may overrun an axis of {show(extent)}"
+                raise self.code.refuse(part, f"{message}: {declared}", fix)
+            if not isinstance(part, ast.Name) and (facts.at_most(subscript, make.ZERO, 1) or facts.at_most(extent, subscript)):
+                fix = f"subscripts do not wrap; the last element is `{show(extent)} - 1`"
+                raise self.code.refuse(part, f"the subscript {quote(part)} is always outside: {declared}", fix)
+            result.append(subscript)
+        return tuple(result)
+
+    def _misuse(self, syntax: ast.Call, usage: str) -> SpecError:
+        return self.code.refuse(syntax, f"{quote(syntax)} has the wrong arguments", f"write {usage}")
+
+    def _arguments(self, callee: str, syntax: ast.Call, count: int, depth: int) -> list[Operand]:
+        if syntax.keywords or len(syntax.args) != count:
+            message = f"`{callee}` takes {count} argument{'s' * (count != 1)} by position"
+            raise self.code.refuse(syntax, f"{message}, but is given {len(syntax.args) + len(syntax.keywords)}")
+        return [self.value(argument, depth) for argument in syntax.args]
+
+    def _call(self, callee: str, syntax: ast.Call, depth: int) -> Operand:
+        context = self.context
+        if callee in context.functions:
+            if callee in self.calls:
+                raise AlreadyReported
+            function = context.functions[callee]
+            parameters = header(function)[1]
+            arguments = dict(zip(parameters, self._arguments(callee, syntax, len(parameters), depth), strict=True))
+            code = parse(function.body)
+            return Scope(context, code, arguments, (*self.calls, callee)).value(code.expression, depth)
+        if dtype := context.types.get(callee) or CAST_TYPES.get(callee):
+            if dtype.bits > 64:
+                raise self.code.refuse(syntax, f"{dtype} exists only in the body of a `kind: cuda` schedule")
+            return convert(self._arguments(callee, syntax, 1, depth)[0], dtype)
+        match callee, syntax.args, syntax.keywords:
+            case _, [ast.GeneratorExp() | ast.ListComp() as loops], [] if callee in REDUCTIONS:
+                return self._reduction(callee, loops, depth)
+            case "softmax", [score], [ast.keyword(arg="over", value=ast.Name() as over)]:
+                index = self._name(over)
+                if not isinstance(index, Expr) or index.op != "index":
+                    raise self.code.refuse(over, f"`{over.id}` is not an index")
+                value = self.value(score, depth)
+                body = convert(value, common_type(value, at_least_float=True))
+                return node("softmax", body.dtype, body, index)
+            case "softmax", _, _:
+                raise self._misuse(syntax, "`softmax(s[m, n], over=n)`")
+            case "segment", [ast.Name() as name, position], []:
+                ends, value = self.tensor(name), typed(self.value(position, depth))
+                if ends.rank != 1 or not ends.dtype.is_integer or value.dtype.is_float:
+                    raise self.code.refuse(syntax, "`segment` takes a tensor of integers with one axis, and an integer")
+                return node("segment", I64, make.cast(value, I64), value=ends)
+            case "segment", _, _:
+                raise self._misuse(syntax, "`segment(ends, i)`")
+        if callee in FUNCTIONS:
+            return operate(callee, *self._arguments(callee, syntax, FUNCTIONS[callee].arity, depth))
+        if callee in REDUCTIONS:
+            raise self._misuse(syntax, f"`{callee}(… for k in range(K))`")
+        known = [*context.functions, *FUNCTIONS, *REDUCTIONS, *CAST_TYPES, "softmax", "segment"]
+        fix = f"read a tensor with `{callee}[…]`" if callee in context.tensors else suggest(callee, known)
+        raise self.code.refuse(syntax, f"unknown function `{callee}`", fix or "define it under `functions`")
+
+    def _reduction(self, kind: str, syntax: ast.GeneratorExp | ast.ListComp, depth: int) -> Expr:
+        indices = [self.index(loop_of(self.code, loop)[0]) for loop in syntax.generators]
+        if len(set(indices)) < len(indices):
+            raise self.code.refuse(syntax, "two `for`s of one reduction bind the same index")
+        if kind in ("argmax", "argmin") and len(indices) > 1:
+            raise self.code.refuse(syntax, f"`{kind}` takes one `for`")
+        inner = replace(self, names={**self.names, **{index.name: index for index in indices}})
+        term = inner.value(syntax.elt, depth)
+        dtype = BOOL if kind in ("any", "all") else common_type(term, at_least_float=kind in ("mean", "logsumexp"))
+        return node("reduce", I64 if kind.startswith("arg") else dtype, convert(term, dtype), *indices, value=kind)

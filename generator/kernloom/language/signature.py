@@ -1,0 +1,238 @@
+"""A kernel's arguments: their types and shapes, and how a call's shapes give its sizes and its variant."""
+
+import ast
+import math
+import re
+from dataclasses import dataclass
+
+from kernloom.faults import Faults, Place, refuse, suggest
+from kernloom.hardware.dtypes import BOOL, I64, TENSOR_TYPES, DType
+from kernloom.language import make
+from kernloom.language.algebra import polynomial
+from kernloom.language.show import show
+from kernloom.language.sizes import size_expression
+from kernloom.language.syntax import Code, check_name, name_fault, parse, quote
+from kernloom.language.tree import Expr, find
+from kernloom.limits import MAX_AXES, MAX_COMBINATIONS
+from kernloom.spec.model import Declaration, Kernel, Role, Text, Variant
+
+Number = bool | int | float
+Choice = DType | Number
+
+# The C functions that every library has beside its kernels.
+LIBRARY_FUNCTIONS = (
+    "last_error",
+    "last_schedule",
+    "device_allocate",
+    "device_free",
+    "device_copy",
+    "stream_synchronize",
+    "invoke_packed",
+)
+_SCALAR_WORDS = {"true": True, "false": False, "inf": math.inf}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    role: Role
+    dtype: DType | str  # a string names a variant
+    shape: tuple[Expr, ...] | None  # None for a scalar
+    is_size: bool
+    default: Number | None
+    declared: str
+    at: Place
+
+
+@dataclass(frozen=True)
+class SolvedSize:
+    """name = (the extent of an axis - offset) // scale"""
+
+    name: str
+    tensor: str
+    axis: int
+    scale: Expr
+    offset: Expr
+
+
+@dataclass(frozen=True)
+class Signature:
+    tensors: tuple[Parameter, ...]  # inputs, updates, outputs
+    scalars: tuple[Parameter, ...]
+    sizes: tuple[str, ...]
+    solved: tuple[SolvedSize, ...]  # each uses only earlier ones, `size` inputs and constants
+    variants: dict[str, tuple[Choice, ...]]
+    constants: dict[str, int]  # sizes that have one variant, and that nothing else gives
+
+    def with_role(self, *roles: str) -> list[Parameter]:
+        return [tensor for tensor in self.tensors if tensor.role in roles]
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        """In the order of the C function."""
+        return [*self.with_role("input", "update"), *self.scalars, *self.with_role("output")]
+
+
+def read_signature(kernel: Kernel) -> Signature:
+    faults = Faults()
+    with faults.gathered():
+        check_name(kernel.name)
+        if kernel.name.value in LIBRARY_FUNCTIONS:
+            raise refuse(kernel.name.at, f"`{kernel.name}` is one of the library's own C functions", "rename the kernel")
+    type_variants = {v.name.value for v in kernel.variants if any(isinstance(value, str) for value in v.values)}
+    parameters: dict[str, Parameter] = {}
+    for entry in kernel.declarations:
+        with faults.gathered():
+            check_name(entry.name)
+            if earlier := parameters.get(entry.name.value):
+                raise refuse(entry.name.at, f"`{entry.name}` is declared twice", "a tensor that is read and written "
+                             "goes under `updates`", (earlier.at, "it is first declared here"))
+            parameters[entry.name.value] = _parameter(entry, type_variants)
+    faults.raise_any()
+    tensors = tuple(p for p in parameters.values() if p.shape is not None)
+    scalars = tuple(p for p in parameters.values() if p.shape is None)
+    if all(tensor.role == "input" for tensor in tensors):
+        raise refuse(kernel.name.at, f"`{kernel.name}` writes nothing", "give it `outputs` or `updates`")
+    symbols = {s.name: tensor for tensor in reversed(tensors) for s in find("size", *(tensor.shape or ()))}
+    for name, user in symbols.items():
+        if name in type_variants or (name in parameters and not parameters[name].is_size):
+            fix = f"declare it as `{name}: size`, or rename one"
+            raise refuse(user.at, f"`{name}` is a size in the shape of `{user.name}`, and something else too", fix)
+    given = [scalar.name for scalar in scalars if scalar.is_size]
+    variants = {}
+    for variant in kernel.variants:
+        with faults.gathered():
+            variants[variant.name.value] = _choices(variant, parameters, variant.name.value in symbols)
+    faults.raise_any()
+    combinations = math.prod(map(len, variants.values())) * max(1, sum(not s.tuned_for for s in kernel.schedules))
+    if combinations > MAX_COMBINATIONS:
+        message = f"variants times schedules come to {combinations:,}, over the limit of {MAX_COMBINATIONS}"
+        raise refuse(kernel.variants[0].name.at if kernel.variants else kernel.name.at, message)
+    constants = {
+        name: values[0]
+        for name, values in variants.items()
+        if len(values) == 1 and isinstance(values[0], int) and name not in parameters
+    }
+    solved = _solve(tensors, {*given, *constants})
+    sizes = (*given, *constants, *(size.name for size in solved))
+    for name, user in symbols.items():
+        if name not in sizes:
+            fix = suggest(name, sizes) or f"use it alone in an input's shape, or declare the input `{name}: size`"
+            raise refuse(user.at, f"the size `{name}` of `{user.name}` does not follow uniquely from the inputs", fix)
+    return Signature(tensors, scalars, sizes, tuple(solved), variants, constants)
+
+
+def _parameter(entry: Declaration, type_variants: set[str]) -> Parameter:
+    code = parse(Text(re.sub(r"\[\s*\]", "[()]", entry.type.value), entry.type.at))
+    default = None
+    match code.statements:
+        case [ast.Assign(targets=[syntax], value=value)]:
+            default = value
+        case [ast.Expr(value=syntax)]:
+            pass
+        case _:
+            raise refuse(entry.type.at, f"`{entry.type}` is not a type", "write such as `bf16[M, K]`, or `f32 = 1`")
+    word = syntax.value if isinstance(syntax, ast.Subscript) else syntax
+    known = [*TENSOR_TYPES, *type_variants, *([] if isinstance(syntax, ast.Subscript) else ["size"])]
+    if not isinstance(word, ast.Name) or word.id not in known:
+        fix = suggest(ast.unparse(word), known) or "write such as `bf16[M, K]`, or `f32 = 1`"
+        raise code.refuse(word, f"unknown type {quote(word)}", fix)
+    dtype: DType | str = word.id if word.id in type_variants else TENSOR_TYPES.get(word.id, I64)
+    name, declared = entry.name.value, " ".join(entry.type.value.partition("#")[0].split())
+    if isinstance(syntax, ast.Subscript):
+        if default:
+            raise code.refuse(default, "a tensor cannot have a default value")
+        return Parameter(name, entry.role, dtype, _shape(code, syntax), False, None, declared, entry.name.at)
+    if entry.role != "input":
+        raise code.refuse(syntax, f"an {entry.role} is a tensor", f"write `{word.id}[]` for one element")
+    if isinstance(dtype, DType) and (dtype.is_packed or dtype.bits > 64):
+        raise code.refuse(syntax, f"a scalar cannot be {dtype}")
+    is_size = word.id == "size" and isinstance(dtype, DType)
+    number = _default(code, default, dtype, is_size) if default else None
+    return Parameter(name, "input", dtype, None, is_size, number, declared, entry.name.at)
+
+
+def _shape(code: Code, syntax: ast.Subscript) -> tuple[Expr, ...]:
+    axes = syntax.slice.elts if isinstance(syntax.slice, ast.Tuple) else [syntax.slice]
+    if len(axes) > MAX_AXES:
+        raise code.refuse(syntax, f"a tensor has up to {MAX_AXES} axes, not {len(axes)}")
+    symbols = {}
+    for word in ast.walk(syntax.slice):
+        if isinstance(word, ast.Name):
+            if fault := name_fault(word.id):
+                raise code.refuse(word, fault)
+            symbols[word.id] = make.size(word.id)
+    shape = tuple(make.cast(size_expression(code, axis, symbols), I64) for axis in axes)
+    for axis, extent in zip(axes, shape, strict=True):
+        if extent.op == "const" and extent.value < 0:
+            raise code.refuse(axis, f"an axis cannot have {show(extent)} elements")
+        if find("cast", extent):
+            raise code.refuse(axis, f"{quote(axis)} is a condition, not a size")
+    return shape
+
+
+def fits(value: object, dtype: DType | str, is_size: bool = False) -> bool:
+    """Whether a scalar of this type can take the value."""
+    if dtype is BOOL or isinstance(value, bool):
+        return dtype is BOOL and value in (0, 1)
+    if isinstance(dtype, DType) and dtype.is_integer:
+        return isinstance(value, int) and (0 if is_size else dtype.lowest) <= value <= dtype.highest
+    return isinstance(value, float) or (isinstance(value, int) and abs(value) < 1e308)
+
+
+def _default(code: Code, syntax: ast.expr, dtype: DType | str, is_size: bool) -> Number:
+    negative = isinstance(syntax, ast.UnaryOp) and isinstance(syntax.op, ast.USub)
+    atom = syntax.operand if isinstance(syntax, ast.UnaryOp) and negative else syntax
+    value = _SCALAR_WORDS.get(atom.id) if isinstance(atom, ast.Name) else getattr(atom, "value", None)
+    if not isinstance(value, (int, float)) or not fits(value := -value if negative else value, dtype, is_size):
+        raise code.refuse(syntax, f"{quote(syntax)} is not a value of type {'size' if is_size else dtype}")
+    return bool(value) if dtype is BOOL else value
+
+
+def _choices(variant: Variant, parameters: dict[str, Parameter], in_shapes: bool) -> tuple[Choice, ...]:
+    check_name(variant.name)
+    name, at, parameter = variant.name.value, variant.name.at, parameters.get(variant.name.value)
+    choices: list[Choice] = []
+    for value in variant.values[: MAX_COMBINATIONS + 1]:
+        if parameter is None and any(isinstance(other, str) for other in variant.values):
+            if value not in TENSOR_TYPES:
+                fix = "remove the quotes" if str(value).isdigit() else suggest(str(value), TENSOR_TYPES)
+                raise refuse(at, f"`{value}` among the variants of `{name}` is not a type", fix)
+            choices.append(TENSOR_TYPES[str(value)])
+        elif parameter and parameter.shape is not None:
+            raise refuse(at, f"`{name}` is a tensor; a variant names a type, or fixes a size or a scalar")
+        elif isinstance(value, str) or not (
+            fits(value, parameter.dtype, parameter.is_size) if parameter else fits(value, I64, is_size=True)
+        ):
+            expected = parameter.declared.partition(" =")[0] if parameter else "size"
+            fix = None if parameter else f"to fix a scalar, declare `{name}` under `inputs`"
+            raise refuse(at, f"the variant {value!r} of `{name}` is not a value of type {expected}", fix)
+        else:
+            choices.append(value)
+    seen_as = [choice.carrier if isinstance(choice, DType) else choice for choice in choices]
+    if len(set(seen_as)) < len(choices):
+        raise refuse(at, f"a call could not tell the variants of `{name}` apart", "remove the repeated one")
+    decided = parameter or in_shapes or any(p.dtype == name and p.shape is not None for p in parameters.values())
+    if len(choices) > 1 and not decided:
+        raise refuse(at, f"no argument of a call chooses among the variants of `{name}`", "use it in an argument's type")
+    if parameter and parameter.default is not None and parameter.default not in choices:
+        raise refuse(at, f"the default of `{name}`, {parameter.default}, is not among its variants")
+    return tuple(choices)
+
+
+def _solve(tensors: tuple[Parameter, ...], known: set[str]) -> list[SolvedSize]:
+    """Axes that are a lone symbol come first; then those linear in one symbol that is still unknown."""
+    axes = [(t.name, n, extent) for t in tensors if t.role != "output" for n, extent in enumerate(t.shape or ())]
+    axes.sort(key=lambda axis: axis[2].op != "size")
+    solved: list[SolvedSize] = []
+    count = -1
+    while count != len(solved):
+        count = len(solved)
+        for tensor, number, extent in axes:
+            unknown = [symbol for symbol in find("size", extent) if symbol.name not in known]
+            if len(unknown) == 1:
+                scale, offset = (part.expr() for part in polynomial(extent).split(unknown[0]))
+                if scale is not make.ZERO and unknown[0] not in find("size", scale, offset):
+                    solved.append(SolvedSize(unknown[0].name, tensor, number, scale, offset))
+                    known.add(unknown[0].name)
+    return solved

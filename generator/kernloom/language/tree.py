@@ -1,0 +1,167 @@
+"""Typed expressions. Equal expressions are one object, so shared subtrees cost nothing and `is` compares them."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+from kernloom.hardware.dtypes import DType
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    dtype: DType
+    shape: tuple["Expr", ...]
+    role: str  # input, update, output, or intermediate
+    version: int = 0  # how many writes to an updated tensor came before
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Expr:
+    """`op` is a row of the built-ins table, or one of:
+
+    const (value), size and scalar (name), index (name; extent), read (tensor; subscripts), segment (tensor; position),
+    cast (type; operand), select (condition, then, else), reduce (kind; body, indices), softmax (body, index).
+    """
+
+    op: str
+    dtype: DType
+    args: tuple["Expr", ...]
+    value: Any
+    free: frozenset[str]  # names of the indices that no reduction in here binds
+    depth: int
+    order: bytes  # a sort key that is the same in every process
+
+    def __repr__(self) -> str:
+        return f"{self.op}({', '.join(map(repr, [self.value, *self.args][self.value is None :]))})"
+
+    @property
+    def tensor(self) -> Tensor:
+        assert isinstance(self.value, Tensor)
+        return self.value
+
+    @property
+    def name(self) -> str:
+        return str(self.value)
+
+    @property
+    def extent(self) -> "Expr":
+        return self.args[0]
+
+    @property
+    def body(self) -> "Expr":
+        return self.args[0]
+
+    @property
+    def bound(self) -> tuple["Expr", ...]:
+        return self.args[1:] if self.op == "reduce" else ()
+
+    def uses(self, *indices: "Expr") -> bool:
+        return any(index.value in self.free for index in indices)
+
+    def with_args(self, args: Iterable["Expr"]) -> "Expr":
+        return node(self.op, self.dtype, *args, value=self.value)
+
+
+_interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+
+
+def node(op: str, dtype: DType, *args: Expr, value: Any = None) -> Expr:
+    key = (op, dtype, args, repr(value) if op == "const" else value)
+    if (found := _interned.get(key)) is None:
+        free = frozenset([value] if op == "index" else ()).union(*(arg.free for arg in args))
+        if op == "reduce":
+            free -= {index.value for index in args[1:]}
+        label = f"{op} {dtype} {value.name if isinstance(value, Tensor) else value}".encode()
+        order = hashlib.blake2b(label + b"".join(arg.order for arg in args), digest_size=8).digest()
+        depth = 1 + max((arg.depth for arg in args), default=0)
+        found = _interned[key] = Expr(op, dtype, args, value, free, depth, order)
+    return found
+
+
+def walk(*roots: Expr, skip: Callable[[Expr], bool] = lambda _: False) -> Iterator[Expr]:
+    """Each distinct node once, operands first. The operands of a node that `skip` picks are not visited."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        expr, expanded = stack.pop()
+        if expanded:
+            yield expr
+        elif expr not in seen:
+            seen.add(expr)
+            stack.append((expr, True))
+            if not skip(expr):
+                stack += [(arg, False) for arg in reversed(expr.args)]
+
+
+def find(op: str, *roots: Expr) -> list[Expr]:
+    return [expr for expr in walk(*roots) if expr.op == op]
+
+
+def accesses(*roots: Expr) -> list[Expr]:
+    """The nodes that touch a tensor."""
+    return [expr for expr in walk(*roots) if isinstance(expr.value, Tensor)]
+
+
+def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:
+    """Applies `rule` to every node, after its operands."""
+    done: dict[Expr, Expr] = {}
+    for expr in walk(root):
+        done[expr] = rule(expr.with_args(done[arg] for arg in expr.args))
+    return done[root]
+
+
+def replace_nodes(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
+    """Swaps whole subtrees, outermost first, with no regard for what binds an index."""
+    done: dict[Expr, Expr] = {}
+    for expr in walk(root, skip=replacements.__contains__):
+        done[expr] = replacements.get(expr) or expr.with_args(done[arg] for arg in expr.args)
+    return done[root]
+
+
+def substitute(root: Expr, values: Mapping[str, Expr]) -> Expr:
+    """Gives values to free indices."""
+    done: dict[Expr, Expr] = {}
+    for expr in walk(root, skip=lambda e: e.op == "reduce" or e.free.isdisjoint(values)):
+        if expr.free.isdisjoint(values):
+            done[expr] = expr
+        elif expr.op == "index":
+            done[expr] = values[expr.name]
+        elif expr.op == "reduce":
+            outer = {name: value for name, value in values.items() if name in expr.free}
+            done[expr] = expr.with_args((substitute(expr.body, outer), *expr.bound))
+        else:
+            done[expr] = expr.with_args(done[arg] for arg in expr.args)
+    return done[root]
+
+
+def free_indices(root: Expr) -> tuple[Expr, ...]:
+    """In the order of their first use."""
+    return tuple(index for index in find("index", root) if index.name in root.free)
+
+
+@dataclass(frozen=True)
+class Statement:
+    """`target[subscripts] = value`, for every value of `indices`."""
+
+    target: Tensor
+    indices: tuple[Expr, ...]
+    subscripts: tuple[Expr, ...]
+    value: Expr
+    adds: bool = False  # += rather than =
+    text: str = ""
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.value, *self.subscripts)
+
+    @property
+    def scatters(self) -> bool:
+        """Whether two writes might meet, or one fall outside."""
+        return self.subscripts != self.indices

@@ -1,0 +1,1 @@
+"""Statements to launches. Every number that a kernel needs is derived here, once."""

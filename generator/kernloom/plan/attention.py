@@ -1,0 +1,218 @@
+"""Recognises dot, score, softmax, dot, whatever the names, the order of the axes and the spelling of the softmax."""
+
+import math
+from dataclasses import dataclass, replace
+
+from kernloom.hardware.dtypes import BF16, F16, F32, DType
+from kernloom.language import make
+from kernloom.language.algebra import is_size
+from kernloom.language.show import show
+from kernloom.language.tree import Expr, Statement, find, free_indices, replace_nodes, rewrite, walk
+from kernloom.plan.attention_mask import KeyRange, split_mask
+from kernloom.plan.factors import factors_of, holds_exactly, partition, unwidened
+from kernloom.plan.fusion import approximated, body_over, expressions_of, over_indices, with_fast_math
+from kernloom.plan.model import Misfit, Target
+
+DOT, WEIGHTED, LSE = (make.variable(name, F32) for name in ("dot", "weighted", "lse"))
+_TOTAL = make.variable("total", F32)
+MAX_HEAD = 256
+
+
+@dataclass(frozen=True)
+class Attention:
+    stores: tuple[Statement, ...]  # as fused
+    element_results: tuple[Statement, ...]  # in terms of WEIGHTED and LSE
+    row_results: tuple[Statement, ...]
+    batch: tuple[Expr, ...]
+    query: Expr
+    key: Expr
+    depth: Expr  # the index that the scores sum over
+    channel: Expr  # the result's own index
+    q: Expr
+    k: Expr
+    v: Expr
+    dtype: DType
+    scale: Expr  # the same for all scores
+    score: Expr  # in terms of DOT, without the scale
+    keys: KeyRange
+    also_seen: Expr  # what the mask asks beyond the range
+    head: Expr | None  # a batch index whose neighbours share their keys and values
+    group: Expr  # how many of them do
+
+    @property
+    def mask_moves(self) -> bool:
+        """Whether tiles differ in how many keys they visit."""
+        return any(bound and bound.free for bound in (self.keys.low, self.keys.high))
+
+
+@dataclass(frozen=True)
+class _Softmax:
+    score: Expr
+    top: Expr
+    total: Expr | None
+
+
+def _softmax_of(weight: Expr, key: Expr, reductions: list[Expr]) -> tuple[_Softmax, bool] | None:
+    """The softmax that the weight belongs to, and whether the weight is already divided by the total."""
+    if weight.op == "exp_below":
+        score, shift = weight.args
+    elif weight.op == "exp" and weight.args[0].op == "subtract":
+        score, shift = weight.args[0].args
+    else:
+        return None
+    normalised = shift.op == "log_total"
+    top = shift.args[0] if normalised else shift
+    if top.op != "reduce" or top.value != "max" or len(top.bound) != 1 or body_over(top, [key]) is not score:
+        return None
+    terms = (make.apply("exp_below", score, top), make.apply("exp", make.apply("subtract", score, top)))
+    totals = [r for r in reductions if r.value == "sum" and len(r.bound) == 1 and body_over(r, [key]) in terms]
+    return _Softmax(score, top, totals[0] if totals else None), normalised
+
+
+def _weighted_sum(stores: list[Statement], key_name: str) -> tuple[Expr, Expr, _Softmax, Expr, Expr]:
+    """The sum over the keys, its index, its softmax, its values, and itself in terms of WEIGHTED."""
+    reductions = find("reduce", *expressions_of(stores))
+    for reduction in reversed(reductions):
+        if reduction.value != "sum" or len(reduction.bound) != 1:
+            continue
+        key = make.index(key_name, reduction.bound[0].extent)
+        factors = []
+        for factor in factors_of(body_over(reduction, [key])):
+            rounds_weights = factor.op == "cast" and factor.value in (BF16, F16) and find("reduce", factor)
+            factors += factors_of(factor.args[0]) if rounds_weights else [factor]
+        moving, outer = partition(factors, lambda factor, key=key: factor.uses(key))  # type: ignore[misc]
+        for weight in moving:
+            values = [factor for factor in moving if factor is not weight]
+            if (found := _softmax_of(weight, key, reductions)) and values and find("reduce", found[0].score):
+                softmax, normalised = found
+                result = make.product([WEIGHTED, *([] if normalised else [_TOTAL]), *outer], reduction.dtype)
+                return reduction, key, softmax, unwidened(make.product(values, reduction.dtype)), result
+    raise Misfit("it is not dot, score, softmax, dot")
+
+
+def _with_results(value: Expr, summed: Expr, result: Expr, softmax: _Softmax, key: Expr) -> Expr:
+    """Kernels know the normalised sum and the logsumexp, but not the maximum or the total by themselves."""
+    top = make.variable("top", F32)
+    names = {softmax.top: top} | ({softmax.total: _TOTAL} if softmax.total else {})
+    no_weight = make.apply("equal", LSE, make.const(-math.inf, F32))
+    all_masked = make.apply("and", no_weight, make.apply("less", 0, key.extent))
+
+    def nan_if(condition: Expr, otherwise: Expr) -> Expr:
+        """A softmax that is spelled out gives NaN for a masked row, where the built-in one gives zero."""
+        return make.select(condition, make.const(math.nan, F32), otherwise)
+
+    def cancel(expr: Expr, empty: Expr) -> Expr:
+        if expr.op == "log_total" and expr.args == (top, _TOTAL):
+            return LSE
+        if expr.op == "add" and set(expr.args) == {top, make.apply("log", _TOTAL)}:
+            return nan_if(all_masked, LSE)
+        factors = factors_of(expr) if expr.op in ("multiply", "divide") else []
+        for inverse in (make.apply("inverse_or_zero", _TOTAL), make.apply("divide", 1, _TOTAL)):
+            if _TOTAL in factors and inverse in factors:
+                factors.remove(_TOTAL)
+                factors.remove(inverse)
+                return nan_if(empty if inverse.op == "divide" else make.FALSE, make.product(factors, F32))
+        return expr
+
+    result = cancel(replace_nodes(result, names), all_masked)
+    if _shifts_by_lse(summed):
+        result = nan_if(all_masked, result)
+    value = rewrite(replace_nodes(value, {summed: result} | names), lambda expr: cancel(expr, no_weight))
+    if find("reduce", value) or {top, _TOTAL} & set(walk(value)):
+        raise Misfit("what follows the softmax may read its result and its logsumexp, and no other reduction")
+    return value
+
+
+def _shifts_by_lse(summed: Expr) -> bool:
+    return any(e.op == "subtract" and e.args[1].op == "log_total" for e in walk(summed.body))
+
+
+def _is_uniform(expr: Expr) -> bool:
+    return not expr.free and not find("variable", expr)
+
+
+def _gather_uniform(expr: Expr) -> Expr:
+    """Multiplies the factors that all scores share first, so that each score pays for one multiplication."""
+    if expr.op not in ("multiply", "divide") or expr.dtype is not F32:
+        return expr
+    uniform, rest = partition(factors_of(expr), _is_uniform)
+    return make.apply("multiply", make.product(uniform, F32), make.product(rest, F32)) if uniform and rest else expr
+
+
+def _query_index(q: Expr, k: Expr, v: Expr, score: Expr, rows: list[Expr], target: Target) -> Expr:
+    candidates = [index for index in rows if q.uses(index) and not k.uses(index) and not v.uses(index)]
+    conditions = [expr for expr in walk(score) if not expr.dtype.is_float and expr.op not in ("index", "read")]
+    candidates.sort(key=lambda index: (not any(c.uses(index) for c in conditions), index.extent.op == "const"))
+    return candidates[0] if candidates else make.index(target.fresh_name("query"), make.ONE)
+
+
+def _shared_heads(batch: tuple[Expr, ...], k: Expr, v: Expr) -> tuple[Expr | None, Expr]:
+    for head in reversed(batch):
+        if not k.uses(head) and not v.uses(head):
+            return head, head.extent
+        for quotient in find("floor_divide", k, v):
+            if quotient.args[0] is head and is_size(quotient.args[1]):
+                if not any(replace_nodes(operand, {quotient: make.ZERO}).uses(head) for operand in (k, v)):
+                    return head, quotient.args[1]
+    return None, make.ONE
+
+
+def match(stores: list[Statement], target: Target, key_name: str) -> Attention:
+    summed, key, softmax, v, result = _weighted_sum(stores, key_name)
+
+    def slow(reason: str) -> Misfit:
+        return Misfit(reason, near_miss=True)
+
+    dot, *others = find("reduce", softmax.score)
+    if others or dot.value != "sum" or len(dot.bound) != 1 or find("reduce", v):
+        raise slow("its score must hold exactly one sum, over one index, and its values none")
+    depth = make.index(target.fresh_name("depth"), dot.bound[0].extent)
+    moving, outer = partition(factors_of(body_over(dot, [depth])), lambda factor: factor.uses(depth))
+    k, q = (unwidened(make.product(side, dot.dtype)) for side in partition(moving, lambda factor: factor.uses(key)))
+    channels = [index for index in free_indices(summed) if not softmax.score.uses(index)]
+    if len(channels) != 1 or not q.uses(depth) or not k.uses(depth):
+        raise slow("its score must be a dot product of a query and a key, and its values must have one axis of their own")
+    channel = channels[0]
+    dtype = next((t for t in (BF16, F16) if all(holds_exactly(t, operand) for operand in (q, k, v))), None)
+    if dtype is None or summed.dtype is not F32:
+        types = ", ".join(str(make.stored_type(operand)) for operand in (q, k, v))
+        raise slow(f"queries, keys and values must all be bf16 or all f16, but are {types}; cast them")
+    for extent in (depth.extent, channel.extent):
+        if extent.op != "const" or extent.value % 8 or not 0 < extent.value <= MAX_HEAD:
+            raise slow(f"the head size, {show(extent)}, must be fixed by `variants` at a multiple of 8, up to {MAX_HEAD}")
+    if any(store.scatters or store.target.dtype.is_packed or store.target.dtype.bits > 64 for store in stores):
+        raise Misfit("what follows attention cannot scatter, or write 4-bit elements")
+    space = next((store.indices for store in stores if set(store.indices) == set(free_indices(summed))), None)
+    if space is None:
+        raise Misfit("the attention's result is used for more elements than it has")
+    rows = [index for index in space if index is not channel]
+    results = []
+    for store in stores:
+        store = over_indices(store, space if len(store.indices) == len(space) else tuple(rows), target.facts)
+        results.append(replace(store, value=_with_results(store.value, summed, result, softmax, key)))
+    masked = replace_nodes(softmax.score, {dot: make.product([DOT, *(make.cast(factor, F32) for factor in outer)], F32)})
+    score, keys, also_seen = split_mask(masked, key)
+    uniform, rest = partition(factors_of(rewrite(score, _gather_uniform)), _is_uniform)
+    (score,) = approximated([make.product(rest, F32)], [also_seen], rough_tanh=True)
+    query = _query_index(q, k, v, masked, rows, target)
+    batch = tuple(index for index in rows if index is not query)
+    fast = with_fast_math(results)
+    return Attention(
+        tuple(stores),
+        tuple(store for store in fast if channel in store.indices),
+        tuple(store for store in fast if channel not in store.indices),
+        batch,
+        query,
+        key,
+        depth,
+        channel,
+        q,
+        k,
+        v,
+        dtype,
+        make.product(uniform, F32),
+        score,
+        keys,
+        also_seen,
+        *_shared_heads(batch, k, v),
+    )

@@ -1,0 +1,125 @@
+"""What becomes of a tile of accumulators: the values that it meets, and how its results leave."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kernloom.hardware.dtypes import F32
+from kernloom.hardware.tensor_map import Box
+from kernloom.language import make
+from kernloom.language.algebra import Facts
+from kernloom.language.builtins import BUILTINS
+from kernloom.language.tree import Expr, Statement, accesses, find, replace_nodes, walk
+from kernloom.plan.model import round_up
+from kernloom.plan.views import View, view_of
+
+STAGED_ROWS = 16  # what one warp holds of an accumulator
+
+
+@dataclass(frozen=True)
+class Output:
+    view: View
+    value: Expr
+    adds: bool  # the copy engine adds the value to what is there
+    box: Box | None  # the piece that is staged for TMA; None if it is stored from registers
+
+    @property
+    def name(self) -> str:
+        return self.view.tensor.name
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    outputs: list[Output]
+    tiles: dict[Expr, View]  # variables for tensors that are read a pair of columns at a time
+    row_values: dict[Expr, Expr]  # variables for what is the same along a row, and is fetched early
+    column_values: dict[Expr, Expr]
+
+    @property
+    def expressions(self) -> list[Expr]:
+        views = [*self.tiles.values(), *(output.view for output in self.outputs)]
+        values = [*(output.value for output in self.outputs), *self.row_values.values(), *self.column_values.values()]
+        return values + [coordinate for view in views for coordinate in view.coordinates]
+
+    @property
+    def subscripted(self) -> list[Expr]:
+        """The parts of the values that need an element's own indices."""
+        return [e for e in walk(*(output.value for output in self.outputs), skip=lambda e: e.op == "variable") if e.op == "index"]
+
+    @property
+    def buffer_bytes(self) -> int:
+        """Of one staging buffer, which must start on its swizzle's pattern."""
+        return round_up(self.staged_bytes, 256)
+
+    @property
+    def operations(self) -> int:
+        """A rough count for each element."""
+        nodes = walk(*(output.value for output in self.outputs))
+        return sum(3 * BUILTINS[e.op].ulps - 2 if e.op in BUILTINS else 8 * (e.op == "read") for e in nodes) + 8 * len(self.tiles)
+
+    @property
+    def piece_columns(self) -> int:
+        return min((output.box.extents[-1] for output in self.outputs if output.box), default=8)
+
+    @property
+    def staged_bytes(self) -> int:
+        return max((output.box.bytes for output in self.outputs if output.box), default=0)
+
+
+def _hoisted(
+    values: list[Expr], label: str, own: tuple[Expr, ...], other: tuple[Expr, ...], late: set[Expr]
+) -> tuple[list[Expr], dict[Expr, Expr]]:
+    """Gives a variable to each largest part that reads memory, and needs neither the `other` indices nor what is `late`."""
+
+    def is_early(expr: Expr) -> bool:
+        return expr.dtype.bits <= 64 and not expr.uses(*other) and bool(accesses(expr)) and late.isdisjoint(find("variable", expr))
+
+    found = filter(is_early, walk(*values, skip=is_early))
+    variables = {expr: make.variable(f"{label}{n}", expr.dtype, *own) for n, expr in enumerate(found)}
+    return [replace_nodes(value, variables) for value in values], {v: expr for expr, v in variables.items()}
+
+
+def _added_value(store: Statement) -> Expr | None:
+    """v, if the store is `x += v` on f32."""
+    if store.target.dtype is F32 and store.value.op == "add" and store.value.dtype is F32:
+        for old, value in (store.value.args, store.value.args[::-1]):
+            if old.op == "read" and old.tensor.name == store.target.name and old.args == store.subscripts:
+                return None if old in accesses(value) else value
+    return None
+
+
+def plan_epilogue(
+    stores: Sequence[Statement],
+    rows: tuple[Expr, ...],
+    columns: tuple[Expr, ...],
+    sums: set[Expr] | None,
+    piece_columns: int,
+    facts: Facts,
+) -> Epilogue:
+    """`piece_columns` is the widest piece to stage, or 0 to stage none.
+
+    `sums` are the accumulators' variables; without them, or without staging, nothing is fetched early.
+    """
+    only_reader = len(stores) == 1
+    added = [_added_value(store) if only_reader else None for store in stores]
+    values = [addend or store.value for store, addend in zip(stores, added, strict=True)]
+    tiles = {}
+    for read in find("read", *values):
+        view = view_of(read.tensor, read.args, rows, columns, facts) if read.uses(*rows) else None
+        if view and view.is_natural and all(facts.within(s, read.tensor.shape[axis]) for axis, s in view.outer):
+            tiles[read] = (make.variable(f"tile{len(tiles)}", read.dtype, *rows, *columns), view)
+    values = [replace_nodes(value, {read: variable for read, (variable, _) in tiles.items()}) for value in values]
+    row_values: dict[Expr, Expr] = {}
+    column_values: dict[Expr, Expr] = {}
+    if sums is not None and piece_columns:
+        values, row_values = _hoisted(values, "row", rows, columns, sums)
+        values, column_values = _hoisted(values, "column", columns, rows, sums | set(row_values))
+    widest = max(store.target.dtype.bytes for store in stores)
+    piece = min(piece_columns, 128 // widest)
+    outputs = []
+    for store, value, addend in zip(stores, values, added, strict=True):
+        view = view_of(store.target, store.subscripts, rows, columns, facts)
+        assert view is not None
+        width = piece * store.target.dtype.bytes
+        box = Box((STAGED_ROWS, piece), store.target.dtype, width * (width > 16)) if view.is_natural and width >= 16 else None
+        outputs.append(Output(view, value, addend is not None, box))
+    return Epilogue(outputs, dict(tiles.values()), row_values, column_values)

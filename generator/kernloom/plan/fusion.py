@@ -1,0 +1,130 @@
+"""Joins a run of statements into the stores of one launch, and finds what would race in it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from kernloom.language import make
+from kernloom.language.algebra import Facts
+from kernloom.language.builtins import BUILTINS
+from kernloom.language.tree import Expr, Statement, Tensor, accesses, find, node, rewrite, substitute, walk
+from kernloom.plan.lowering import inlined
+from kernloom.plan.model import Misfit
+
+_MAX_NODES = 4000
+_MAX_DEPTH = 250
+
+
+def fuse(run: Sequence[Statement], read_later: set[Tensor], facts: Facts) -> list[Statement]:
+    """Values pass in registers, so the stores' values nest all of the run's reductions."""
+    defined: dict[Tensor, Statement] = {}
+
+    def forward(expr: Expr) -> Expr:
+        definition = defined.get(expr.value) if isinstance(expr.value, Tensor) else None
+        if definition is None:
+            return expr
+        if definition.scatters or expr.op == "segment":
+            raise Misfit(f"all of `{expr.tensor.name}` must be written before it is read")
+        return inlined(definition, expr.args, facts)
+
+    for statement in run:
+        value, *subscripts = (rewrite(expr, forward) for expr in statement.expressions)
+        if statement.value.op == "reduce":
+            value = _with_canonical_indices(value)
+        if len(run) > 1 and (value.depth > _MAX_DEPTH or sum(1 for _ in walk(value)) > _MAX_NODES):
+            raise Misfit("the joined expression would be too large")
+        defined[statement.target] = replace(statement, value=value, subscripts=tuple(subscripts))
+    stores: dict[str, Statement] = {}
+    for target, statement in defined.items():
+        if earlier := stores.get(target.name):
+            if earlier.scatters or statement.scatters or earlier.target in read_later:
+                raise Misfit(f"`{target.name}` is written twice")
+        if target.role != "intermediate" or target in read_later:
+            stores[target.name] = statement
+    return list(stores.values())
+
+
+def _with_canonical_indices(reduction: Expr) -> Expr:
+    """Names bound indices by nesting height, so that no substitution captures one and equal reductions are one node."""
+    height = 1 + max((int(i.name.split(".")[0]) for inner in find("reduce", reduction.body) for i in inner.bound), default=0)
+    fresh = [make.index(f"{height}.{position}", index.extent) for position, index in enumerate(reduction.bound)]
+    return reduction.with_args((body_over(reduction, fresh), *fresh))
+
+
+def body_over(reduction: Expr, indices: Sequence[Expr]) -> Expr:
+    return substitute(reduction.body, {old.name: new for old, new in zip(reduction.bound, indices, strict=True)})
+
+
+def outermost_reductions(*roots: Expr) -> list[Expr]:
+    return [expr for expr in walk(*roots, skip=lambda e: e.op == "reduce") if expr.op == "reduce"]
+
+
+def expressions_of(statements: Iterable[Statement]) -> list[Expr]:
+    return [expr for statement in statements for expr in statement.expressions]
+
+
+def with_values(store: Statement, values: dict[str, Expr], indices: tuple[Expr, ...], facts: Facts) -> Statement:
+    """The store with its indices substituted, looping over `indices`."""
+    value, *subscripts = (facts.simplify(substitute(expr, values)) for expr in store.expressions)
+    return replace(store, value=value, subscripts=tuple(subscripts), indices=indices)
+
+
+def over_indices(store: Statement, indices: tuple[Expr, ...], facts: Facts) -> Statement:
+    """The store renamed to use `indices`, if it loops over the same space."""
+    if set(store.indices) == set(indices):
+        return store
+    own = [index for index in store.indices if index not in indices]
+    other = [index for index in indices if index not in store.indices]
+    if len(own) != len(other) or not all(facts.equal(a.extent, b.extent) for a, b in zip(own, other, strict=True)):
+        raise Misfit(f"`{store.target.name}` runs over other indices than the statements beside it")
+    renamed = dict(zip(own, other, strict=True))
+    values = {old.name: new for old, new in renamed.items()}
+    return with_values(store, values, tuple(renamed.get(index, index) for index in store.indices), facts)
+
+
+def races(store: Statement, name: str, stores: Sequence[Statement], own_terms: Sequence[Expr] | None = None) -> bool:
+    """Whether, if `store` wrote the memory of the tensor `name`, another thread might be reading that element.
+
+    `own_terms` are the reductions' bodies, where the thread that stores an element also reads that element's terms.
+    """
+    alike = [other for other in stores if set(other.indices) == set(store.indices)]
+    shared = expressions_of(other for other in stores if other not in alike)
+    private = [*expressions_of(alike), *(own_terms or ())]
+    if own_terms is None:
+        shared += outermost_reductions(*private)
+
+    def reads(roots: Sequence[Expr]) -> list[Expr]:
+        nodes = walk(*roots, skip=lambda e: own_terms is not None and e.op == "reduce")
+        return [e for e in nodes if isinstance(e.value, Tensor) and e.tensor.name == name]
+
+    one_each = not store.scatters or own_terms is not None
+    return bool(reads(shared)) or any(not one_each or e.op != "read" or e.args != store.subscripts for e in reads(private))
+
+
+def approximated(roots: Sequence[Expr], exact_roots: Sequence[Expr], rough_tanh: bool = False) -> list[Expr]:
+    """Marks the functions whose small error can reach nothing but the roots, which are stored in 16 bits or fewer."""
+    sensitive = [*exact_roots]
+    for expr in walk(*roots):
+        jumps = BUILTINS[expr.op].jumps if expr.op in BUILTINS else expr.op == "reduce"
+        if jumps or not expr.dtype.is_float or expr.dtype.bits > 32:
+            sensitive.append(expr)
+    exact = set(walk(*sensitive))
+    done: dict[Expr, Expr] = {}
+    for expr in walk(*roots):
+        done[expr] = expr if expr in exact else expr.with_args(done[arg] for arg in expr.args)
+        if expr not in exact and expr.op in BUILTINS and BUILTINS[expr.op].approximate:
+            how = "rough" if rough_tanh and expr.op == "tanh" else "fast"
+            done[expr] = node(expr.op, expr.dtype, *done[expr].args, value=how)
+    return [done[root] for root in roots]
+
+
+def with_fast_math(stores: Sequence[Statement]) -> tuple[Statement, ...]:
+    def is_narrow(store: Statement) -> bool:
+        return store.target.dtype.is_float and store.target.dtype.bits <= 16
+
+    exact = expressions_of(store for store in stores if not is_narrow(store))
+    values = approximated([store.value for store in stores], exact)
+    return tuple(replace(store, value=value) for store, value in zip(stores, values, strict=True))
+
+
+def tensors_read(statements: Iterable[Statement]) -> set[Tensor]:
+    return {access.tensor for access in accesses(*expressions_of(statements))}

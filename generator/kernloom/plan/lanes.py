@@ -1,0 +1,135 @@
+"""Turns work on one element into work on a vector of neighbours along one index."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from kernloom.language import make
+from kernloom.language.algebra import Facts, is_size, polynomial, positive_divisor
+from kernloom.language.tree import Expr, Statement, Tensor, accesses, node, walk
+from kernloom.spec.model import Schedule
+
+LANE = make.index("0.lane", make.const(16))
+MAX_VECTOR_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Write:
+    """A store of one vector; or, if it is not `whole`, of each lane's element by itself."""
+
+    store: Statement
+    value: Expr
+    subscripts: tuple[Expr, ...]
+    whole: bool
+
+
+@dataclass
+class Lanes:
+    """After `spread`, `index` is the first of `width` neighbours, and LANE counts from it.
+
+    A `vector` node is one aligned load. A `lane` node picks from one vector, or from two that lie side by side.
+    """
+
+    index: Expr
+    width: int
+    facts: Facts
+    needs: list[Expr] = field(default_factory=list)
+    vectors: dict[Tensor, int] = field(default_factory=dict)
+    _spread: dict[Expr, Expr] = field(default_factory=dict)
+
+    def spread(self, root: Expr) -> Expr:
+        if self.width == 1:
+            return root
+        for expr in walk(root, skip=lambda e: e in self._spread or not e.uses(self.index)):
+            if expr not in self._spread:
+                self._spread[expr] = self._spread_node(expr) if expr.uses(self.index) else expr
+        return self._spread[root]
+
+    def write(self, store: Statement) -> Write:
+        value = self.spread(store.value)
+        if self.width == 1 or self._shift(store.target, store.subscripts, may_shift=False) == 0:
+            return Write(store, value, store.subscripts, True)
+        return Write(store, value, tuple(map(self.spread, store.subscripts)), False)
+
+    def _spread_node(self, expr: Expr) -> Expr:
+        if expr.op == "index":
+            return make.apply("add", expr, LANE)
+        if expr.op == "read" and (shift := self._shift(expr.tensor, expr.args, may_shift=True)) is not None:
+            starts = [polynomial(expr.args[-1]) + (step - shift) for step in ((0, self.width) if shift else (0,))]
+            loads = [node("vector", expr.dtype, *expr.args[:-1], start.expr(), value=expr.tensor) for start in starts]
+            return node("lane", expr.dtype, *loads, make.apply("add", LANE, shift))
+        divisor = positive_divisor(expr)
+        if expr.op == "floor_divide" and divisor and divisor % self.width == 0 and self._run(expr.args[0]) == (0, []):
+            return expr
+        return expr.with_args(self._spread[arg] for arg in expr.args)
+
+    def _shift(self, tensor: Tensor, subscripts: tuple[Expr, ...], may_shift: bool) -> int | None:
+        """How far past an aligned vector the lanes' elements start, if they are neighbours in memory."""
+        run = self._run(subscripts[-1]) if subscripts and tensor.dtype.bits * self.width <= 8 * MAX_VECTOR_BYTES else None
+        if run is None or (run[0] and not may_shift) or any(self.spread(s).uses(LANE) for s in subscripts[:-1]):
+            return None
+        shift, needs = run
+        if shift or not self.facts.within(subscripts[-1], tensor.shape[-1]):  # a vector must be all in or all out
+            needs.append(make.divides(self.width, tensor.shape[-1]))
+        if make.FALSE in needs:
+            return None
+        self.needs += needs
+        self.vectors[tensor] = self.width
+        return shift
+
+    def _run(self, subscript: Expr) -> tuple[int, list[Expr]] | None:
+        """If the subscript counts up with the lanes: its start modulo the width, and what that needs of the sizes."""
+        needs: list[Expr] = []
+        steps = 0
+        for monomial, coefficient in polynomial(subscript).terms.items():
+            if any(self.spread(atom).uses(LANE) for atom in monomial if atom is not subscript) or (
+                monomial == (subscript,) and subscript.uses(self.index)
+            ):
+                if coefficient != 1 or len(monomial) > 1 or not self._counts_up(monomial[0], needs):
+                    return None
+                steps += 1
+            elif monomial:
+                known = make.product([make.const(abs(coefficient)), *filter(is_size, monomial)])
+                if not self.facts.is_multiple(known, self.width):
+                    needs.append(make.divides(self.width, known))
+        return (polynomial(subscript).constant % self.width, needs) if steps == 1 and make.FALSE not in needs else None
+
+    def _counts_up(self, atom: Expr, needs: list[Expr]) -> bool:
+        if atom.op == "modulo" and is_size(atom.args[1]) and (run := self._run(atom.args[0])) and run[0] == 0:
+            modulus = atom.args[1]
+            wanted = [*run[1], make.divides(self.width, modulus), make.apply("less", 0, modulus)]
+            needs += [need for need in wanted if need is not make.TRUE]
+            return True
+        return atom is self.index
+
+
+def steps_along(subscript: Expr, index: Expr) -> bool:
+    """Whether the subscript goes up by one when the index does."""
+    if subscript.op == "modulo":
+        return steps_along(subscript.args[0], index)
+    return polynomial(subscript).terms.get((index,)) == 1
+
+
+def vector_width(roots: Sequence[Expr], stores: Sequence[Statement], index: Expr, schedule: Schedule) -> int:
+    """The elements in one access: the author's, or as many as 16 bytes hold of the widest tensor."""
+    touched = [(a.tensor, a.args) for a in accesses(*roots) if a.op == "read"] + [(s.target, s.subscripts) for s in stores]
+    types = [tensor.dtype for tensor, subscripts in touched if subscripts and steps_along(subscripts[-1], index)]
+    widest = max(types, key=lambda dtype: dtype.bits, default=None)
+    most = 8 * MAX_VECTOR_BYTES // widest.bits if widest else 1
+    if schedule.vector is None:
+        width = min(most, 16)
+        while index.extent.op == "const" and index.extent.value < 16 * width and index.extent.value % width:
+            width //= 2
+        return width
+    if schedule.vector & schedule.vector - 1:
+        raise schedule.refuse("vector", f"`vector` must be a power of two, not {schedule.vector}", f"use {most}, or leave it out")
+    if schedule.vector > (most if widest else 16):
+        message = f"a `vector` of {schedule.vector} {widest or 'elements'} is over the limit of 16 bytes"
+        raise schedule.refuse("vector", message, f"use {most} or fewer")
+    return schedule.vector
+
+
+def block_threads(schedule: Schedule) -> int | None:
+    threads = schedule.thread_count()
+    if threads and (threads % 32 or threads > 1024):
+        raise schedule.refuse("threads", f"`threads` must be a multiple of 32, up to 1024, not {threads}")
+    return threads

@@ -1,0 +1,154 @@
+"""Rewrites statements so that each is either pointwise or one plain reduction, and each write makes a new tensor."""
+
+import itertools
+import math
+from dataclasses import replace
+
+from kernloom.hardware.dtypes import I64
+from kernloom.language import make
+from kernloom.language.algebra import Facts
+from kernloom.language.program import Program
+from kernloom.language.promotion import common_type, convert
+from kernloom.language.tree import Expr, Statement, Tensor, accesses, find, free_indices, node, rewrite, substitute, walk
+from kernloom.plan.model import Target
+
+_MAX_UNROLLED_TERMS = 32
+# An intermediate that would inline to more than this is stored instead.
+_MAX_INLINED_NODES = 1000
+_MAX_INLINED_DEPTH = 100
+_JOINS = {"sum": "add", "prod": "multiply", "max": "max", "min": "min", "any": "or", "all": "and"}
+
+
+def inlined(definition: Statement, subscripts: tuple[Expr, ...], facts: Facts) -> Expr:
+    """What reading the statement's target gives, which is zero outside it."""
+    value = substitute(definition.value, {i.name: s for i, s in zip(definition.indices, subscripts, strict=True)})
+    inside = make.conjunction(
+        make.conjunction([make.apply("at_most", 0, subscript), make.apply("less", subscript, extent)])
+        for subscript, extent in zip(subscripts, definition.target.shape, strict=True)
+        if not facts.within(subscript, extent)
+    )
+    stored = make.cast(value, definition.target.dtype)
+    return make.select(inside, stored, make.const(0, stored.dtype))
+
+
+def scratch_statement(name: str, indices: tuple[Expr, ...], value: Expr, text: str) -> Statement:
+    target = Tensor(name, make.stored_type(value), tuple(index.extent for index in indices), "intermediate")
+    if target.dtype.is_packed or target.dtype.name == "tf32":
+        target = replace(target, dtype=value.dtype)
+    return Statement(target, indices, indices, value, text=text)
+
+
+def without_dead(statements: list[Statement]) -> list[Statement]:
+    live: set[Tensor] = set()
+    kept = []
+    for statement in reversed(statements):
+        if statement.target.role != "intermediate" or statement.target in live:
+            live |= {access.tensor for access in accesses(*statement.expressions)}
+            kept.append(statement)
+    return kept[::-1]
+
+
+def lower(program: Program, target: Target, unroll: bool = True) -> list[Statement]:
+    searched = {e.tensor for statement in program.statements for e in find("segment", *statement.expressions)}
+    lowering = _Lowering(target, unroll, searched)
+    for statement in program.statements:
+        lowering.add(statement)
+    return without_dead(lowering.statements)
+
+
+class _Lowering:
+    def __init__(self, target: Target, unroll: bool, searched: set[Tensor]) -> None:
+        self.target, self.unroll = target, unroll
+        self.searched = searched  # `segment` needs these in memory
+        self.statements: list[Statement] = []
+        self.versions: dict[str, Tensor] = {}
+        self.definitions: dict[Tensor, Statement] = {}  # of the intermediates that are inlined
+        self.hoisted: dict[Expr, Statement] = {}
+        self.source: Statement
+
+    def add(self, source: Statement) -> None:
+        self.source = source
+        value, *subscripts = (self.lowered(expr) for expr in source.expressions)
+        statement = replace(source, value=value, subscripts=tuple(subscripts))
+        target = self.versions.get(source.target.name, source.target)
+        if target.role == "update":
+            if statement.adds:
+                statement = self.addition(statement, target)
+            target = self.versions[target.name] = replace(target, version=target.version + 1)
+        elif target.role == "intermediate":
+            small = value.depth < _MAX_INLINED_DEPTH and sum(1 for _ in walk(value)) < _MAX_INLINED_NODES
+            if small and target not in self.searched:
+                self.definitions[target] = statement
+                return
+        self.statements.append(replace(statement, target=target))
+
+    def addition(self, statement: Statement, before: Tensor) -> Statement:
+        old = make.read(before, statement.subscripts)
+        both_whole = before.dtype.is_integer and not statement.value.dtype.is_float
+        dtype = old.dtype if both_whole else common_type(old, statement.value)
+        value = convert(statement.value, dtype)
+        if statement.scatters:
+            return replace(statement, value=value)
+        return replace(statement, value=make.apply("add", convert(old, dtype), value), adds=False)
+
+    def lowered(self, expr: Expr) -> Expr:
+        return self.target.facts.simplify(rewrite(expr, self.rule))
+
+    def rule(self, expr: Expr) -> Expr:
+        if isinstance(expr.value, Tensor):
+            if expr.tensor in self.definitions:
+                return inlined(self.definitions[expr.tensor], expr.args, self.target.facts)
+            return node(expr.op, expr.dtype, *expr.args, value=self.versions.get(expr.tensor.name, expr.tensor))
+        if expr.op == "power" and expr.args[1].op == "const" and expr.args[1].value in (1, 2, 3, 4):
+            return make.product([expr.args[0]] * int(expr.args[1].value), expr.dtype)
+        if expr.op == "softmax":
+            top, total = self.softmax_parts(expr.body, expr.args[1:])
+            return make.apply("multiply", make.apply("exp_below", expr.body, top), make.apply("inverse_or_zero", total))
+        if expr.op != "reduce":
+            return expr
+        if expr.value == "logsumexp":
+            return make.apply("log_total", *self.softmax_parts(expr.body, expr.bound))
+        if expr.value == "mean":
+            count = make.product(self.natural(index.extent) for index in expr.bound)
+            return make.apply("divide", self.reduction("sum", expr.body, expr.bound), make.cast(count, expr.dtype))
+        return self.reduction(expr.value, expr.body, expr.bound)
+
+    def natural(self, extent: Expr) -> Expr:
+        return extent if self.target.facts.at_most(make.ZERO, extent) else make.apply("max", extent, 0)
+
+    def softmax_parts(self, score: Expr, over: tuple[Expr, ...]) -> tuple[Expr, Expr]:
+        top = self.hoist("max", score, over)
+        return top, self.hoist("sum", make.apply("exp_below", score, top), over)
+
+    def reduction(self, kind: str, body: Expr, bound: tuple[Expr, ...]) -> Expr:
+        if not (self.unroll and kind in _JOINS and _is_a_few_taps(body, bound)):
+            return self.hoist(kind, body, bound)
+        first, *rest = (
+            substitute(body, {index.name: make.const(value) for index, value in zip(bound, values, strict=True)})
+            for values in itertools.product(*(range(index.extent.value) for index in bound))
+        )
+        return make.combine(_JOINS[kind], rest, first)
+
+    def hoist(self, kind: str, body: Expr, bound: tuple[Expr, ...]) -> Expr:
+        value = node("reduce", I64 if kind.startswith("arg") else body.dtype, self.target.facts.simplify(body), *bound, value=kind)
+        if value not in self.hoisted:
+            left = self.source.indices
+            indices = sorted(free_indices(value), key=lambda index: left.index(index) if index in left else len(left))
+            name = self.target.fresh_name(f"{self.source.target.name}_{kind}")
+            self.hoisted[value] = scratch_statement(name, tuple(indices), value, self.source.text)
+            self.statements.append(self.hoisted[value])
+        return make.read(self.hoisted[value].target, self.hoisted[value].indices)
+
+
+def _is_a_few_taps(body: Expr, bound: tuple[Expr, ...]) -> bool:
+    """A short, fixed window, as in a convolution or a stencil. Short rows and short products are not that."""
+    if any(index.extent.op != "const" or index.extent.value < 1 for index in bound):
+        return False
+    terms = math.prod(index.extent.value for index in bound)
+    if terms > _MAX_UNROLLED_TERMS or terms * sum(1 for _ in walk(body)) > _MAX_INLINED_NODES:
+        return False
+    reads = [access for access in accesses(body) if access.uses(*bound)]
+    shifted = any(s.uses(*bound) and s.free - {i.name for i in bound} for read in reads for s in read.args)
+    widest = max(reads, key=lambda read: len(read.free), default=None)
+    along_rows = widest is not None and widest.args[-1].uses(*bound)
+    return (shifted and terms < 32) or (terms <= 8 and not along_rows)

@@ -1,0 +1,159 @@
+"""Pointwise statements: a grid-stride loop over vectors, with tiles where reads run across the writes."""
+
+from dataclasses import dataclass, field, replace
+
+from kernloom.language import make
+from kernloom.language.tree import Expr, Statement, find, replace_nodes
+from kernloom.plan.fusion import expressions_of, over_indices, races, with_fast_math
+from kernloom.plan.lanes import MAX_VECTOR_BYTES, Lanes, Write, block_threads, vector_width
+from kernloom.plan.model import Misfit, Option, Target
+from kernloom.spec.model import Schedule
+
+KEYS = "threads vector unroll"
+TILE_SIDE = 64
+_MAX_STAGED_BYTES = 48 << 10
+_MAX_PRIVATE_BINS = 8192
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A read that reaches its threads through a tile in shared memory."""
+
+    read: Expr
+    variable: Expr
+    width: int
+
+
+@dataclass(kw_only=True)
+class MapOption(Option):
+    indices: tuple[Expr, ...]
+    width: int
+    unroll: int
+    writes: list[Write]
+    tail: list[Write]  # for the elements after a row's last whole vector
+    side: int = TILE_SIDE
+    across: Expr | None = None  # the index that staged reads run along
+    staged: list[Staged] = field(default_factory=list)
+    private: Statement | None = None  # a scatter that each block first gathers in shared memory
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return [*super().expressions, *self.indices]
+
+    @property
+    def settings(self) -> dict[str, object]:
+        return {"threads": self.threads, "vector": self.width} | ({} if self.staged else {"unroll": self.unroll})
+
+
+@dataclass(frozen=True)
+class MapProblem:
+    family = "map"
+    keys = KEYS
+    stores: tuple[Statement, ...]
+    indices: tuple[Expr, ...]
+
+    def races(self, store: Statement, name: str) -> bool:
+        return races(store, name, self.stores)
+
+    def options(self, schedule: Schedule | None, target: Target) -> list[Option]:
+        given = schedule or Schedule()
+        given.allow_only(KEYS, "a map kernel")
+        width = vector_width(expressions_of(self.stores), self.stores, self.indices[-1], given)
+        widths = [width] if schedule or width == 1 else [width, 1]
+        if across := self._crossing_reads():
+            if given.unroll:
+                raise given.refuse("unroll", "`unroll` has no meaning for a map kernel that transposes in tiles")
+            return [self._tiled(each, across, given, target) for each in widths]
+        options = [self._looping(each, given, target) for each in widths]
+        histogram = next(filter(_is_histogram, self.stores), None)
+        if histogram and not schedule:
+            options.insert(0, self._with_private_bins(self._looping(width, given, target), histogram))
+        return list(options)
+
+    def _looping(self, width: int, schedule: Schedule, target: Target) -> MapOption:
+        lanes = Lanes(self.indices[-1], width, target.facts)
+        writes = [lanes.write(store) for store in self.stores]
+        extent = self.indices[-1].extent
+        whole = target.facts.is_multiple(extent, width) or any(need is make.divides(width, extent) for need in lanes.needs)
+        loaded = sum(v.tensor.dtype.bits * width // 8 for v in find("vector", *(write.value for write in writes)))
+        return MapOption(
+            family="map",
+            template="map",
+            name=f"map_x{width}",
+            when=make.TRUE if whole or schedule.vector else make.apply("or", make.divides(width, extent), make.apply("less", 8 * width, extent)),
+            needs=make.conjunction(lanes.needs),
+            vectors=lanes.vectors,
+            stores=self.stores,
+            threads=block_threads(schedule) or 256,
+            indices=self.indices,
+            width=width,
+            unroll=schedule.unroll or (1 if loaded >= 32 else 2 if loaded >= 16 or width >= 16 else 4),
+            writes=writes,
+            tail=[] if whole else [Lanes(self.indices[-1], 1, target.facts).write(store) for store in self.stores],
+        )
+
+    def _with_private_bins(self, option: MapOption, store: Statement) -> MapOption:
+        bins = store.target.shape[0]
+        many = make.apply("at_most", make.apply("multiply", 64, bins), make.product(i.extent for i in self.indices))
+        option.shared.add("bins", 4 * _MAX_PRIVATE_BINS)
+        needs = make.conjunction([option.needs, make.apply("at_most", bins, _MAX_PRIVATE_BINS)])
+        return replace(option, name=f"{option.name}_private", when=many, needs=needs, private=store, threads=512, unroll=4)
+
+    def _crossing_reads(self) -> list[Expr]:
+        """Reads that are contiguous along one other index, and strided along the last."""
+        last = self.indices[-1]
+        crossing = [
+            read
+            for read in find("read", *(store.value for store in self.stores))
+            if read.args[-1:] != (last,) and last in read.args and read.args[-1] in self.indices
+            if all(s.op in ("index", "const") for s in read.args) and len(set(read.args)) == len(read.args)
+            if not read.tensor.dtype.is_packed
+        ]
+        crossing = [read for read in crossing if read.args[-1] is crossing[0].args[-1]]
+        narrow = any(i.extent.op == "const" and i.extent.value < 16 for read in crossing for i in (last, read.args[-1]))
+        too_many = sum(read.tensor.dtype.bytes for read in crossing) * TILE_SIDE**2 > _MAX_STAGED_BYTES
+        return [] if narrow or too_many else crossing
+
+    def _tiled(self, width: int, reads: list[Expr], schedule: Schedule, target: Target) -> MapOption:
+        last, across = self.indices[-1], reads[0].args[-1]
+        staged = [
+            Staged(read, make.variable(f"staged{n}", read.dtype, last), MAX_VECTOR_BYTES // read.tensor.dtype.bytes if width > 1 else 1)
+            for n, read in enumerate(reads)
+        ]
+        variables = {each.read: each.variable for each in staged}
+        lanes = Lanes(last, width, target.facts)
+        writes = [lanes.write(replace(store, value=replace_nodes(store.value, variables))) for store in self.stores]
+        needs = [*lanes.needs, make.divides(width, last.extent), *(make.divides(s.width, across.extent) for s in staged)]
+        option = MapOption(
+            family="map",
+            template="map_tiled",
+            name=f"map_tiled_x{width}",
+            needs=make.conjunction(needs) if width > 1 else make.TRUE,
+            vectors=lanes.vectors | {each.read.tensor: each.width for each in staged if each.width > 1},
+            stores=self.stores,
+            threads=block_threads(schedule) or (128 if width > 1 else 256),
+            indices=self.indices,
+            width=width,
+            unroll=1,
+            writes=writes,
+            tail=[],
+            across=across,
+            staged=staged,
+        )
+        for each in staged:
+            option.shared.add(each.variable.name, TILE_SIDE**2 * each.read.tensor.dtype.bytes)
+        return option
+
+
+def _is_histogram(store: Statement) -> bool:
+    return store.adds and store.target.rank == 1 and store.target.dtype is store.value.dtype and store.value.dtype.bits == 32
+
+
+def match(stores: list[Statement], target: Target) -> MapProblem:
+    if find("reduce", *expressions_of(stores)):
+        raise Misfit("it holds a reduction")
+    indices = stores[0].indices
+    stores = [over_indices(store, indices, target.facts) for store in stores]
+    if any(store.indices[-1:] != indices[-1:] for store in stores):
+        raise Misfit("its results are contiguous along different indices")
+    return MapProblem(with_fast_math(stores), indices or (make.index(target.fresh_name("only"), make.ONE),))

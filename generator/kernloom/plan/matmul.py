@@ -1,0 +1,153 @@
+"""Matrix products with an elementwise epilogue: which indices are rows, columns and batches, and what the operands are."""
+
+from dataclasses import dataclass, replace
+
+from kernloom.hardware.dtypes import F32, I32, DType
+from kernloom.language import make
+from kernloom.language.algebra import Facts
+from kernloom.language.tree import Expr, Statement, find, replace_nodes
+from kernloom.plan.fusion import expressions_of, over_indices, races, with_fast_math
+from kernloom.plan.model import Misfit, Target
+from kernloom.plan.products import GROUP, Product, product_of, stored_read
+from kernloom.plan.views import View, span_of, view_of
+
+_MAX_PRODUCTS = 4
+
+
+@dataclass(frozen=True)
+class Operand:
+    view: View  # its rows are the product's rows or columns, and its columns are the summed indices
+    dtype: DType
+
+    @property
+    def k_major(self) -> bool:
+        """Only 16-bit operands can be read transposed; the others are repacked when their k is not contiguous."""
+        return not (self.dtype.bits == 16 and self.view.transposed().is_natural)
+
+    @property
+    def stored(self) -> View:
+        return self.view if self.k_major else self.view.transposed()
+
+
+@dataclass(frozen=True)
+class Sum:
+    a: Operand
+    b: Operand
+    result: Expr  # the variable that stands for it in the epilogue
+    block: int  # the terms that one pair of scales covers; 0 if there are no scales
+    row_scale: Expr
+    column_scale: Expr
+
+    @property
+    def depth(self) -> Expr:
+        return make.product(span.index.extent for span in self.a.view.columns)
+
+
+@dataclass(frozen=True)
+class Matmul:
+    stores: tuple[Statement, ...]  # as fused, with the sums inside
+    results: tuple[Statement, ...]  # the same, with variables for the sums
+    batch: tuple[Expr, ...]
+    rows: tuple[Expr, ...]
+    columns: tuple[Expr, ...]
+    sums: tuple[Sum, ...]
+    group: Expr | None  # the `segment` that cuts the rows into groups
+
+    def races(self, store: Statement, name: str) -> bool:
+        return races(store, name, self.stores)
+
+    def swapped(self) -> "Matmul":
+        sums = (replace(s, a=s.b, b=s.a, row_scale=s.column_scale, column_scale=s.row_scale) for s in self.sums)
+        return replace(self, rows=self.columns, columns=self.rows, sums=tuple(sums))
+
+    @property
+    def phases(self) -> list[list[Sum]]:
+        """Sums that share their left operand run as one wider product; the others follow each other."""
+        phases: dict[object, list[Sum]] = {}
+        for total in self.sums:
+            key = total.result if total.block else (total.a, total.b.dtype, total.b.k_major)
+            phases.setdefault(key, []).append(total)
+        return list(phases.values())
+
+
+def _folded(candidates: list[Expr], lists: list[tuple[Expr, ...]]) -> tuple[Expr, ...]:
+    """The last candidate, and those before it that are its neighbours in every one of the subscript lists."""
+
+    def position(index: Expr, subscripts: tuple[Expr, ...]) -> int:
+        return next(axis for axis, subscript in enumerate(subscripts) if subscript.uses(index))
+
+    *earlier, last = sorted(candidates, key=lambda index: position(index, lists[0]))
+    folded = [last]
+    while earlier and all(position(earlier[-1], each) + 1 == position(folded[0], each) for each in lists):
+        folded.insert(0, earlier.pop())
+    return tuple(folded)
+
+
+def _reads(product: Product) -> list[Expr]:
+    reads = [stored_read(operand, dtype) for operand, dtype in zip(product.operands, product.types, strict=True)]
+    if not all(reads) or find("reduce", *product.operands, *product.scales, *product.outer):
+        raise Misfit("an operand of the product must be computed first")
+    return [read for read in reads if read]
+
+
+def _plain_indices(product: Product, side: int, facts: Facts) -> list[Expr]:
+    read = _reads(product)[side]
+    return [index for index in product.own_indices(side) if span_of(read.tensor, read.args, index, facts)]
+
+
+def _oriented(product: Product, flip: bool) -> Product:
+    return replace(product, operands=product.operands[::-1], types=product.types[::-1]) if flip else product
+
+
+def match(stores: list[Statement], target: Target) -> Matmul:
+    facts, indices = target.facts, stores[0].indices
+    stores = [over_indices(store, indices, facts) for store in stores]
+    if any(store.scatters or store.target.dtype.is_packed or store.target.dtype.bits > 64 for store in stores):
+        raise Misfit("a product's epilogue cannot scatter, or write 4-bit elements")
+    fast = with_fast_math(stores)
+    products: dict[Expr, Product] = {}
+    for reduction in reversed(find("reduce", *expressions_of(fast))):
+        if (product := product_of(reduction, target)) is None:
+            raise Misfit("it holds a reduction that is not a matrix product")
+        if reduction.free != {index.name for index in indices}:
+            raise Misfit("a product is used for more elements than it has")
+        _reads(product)
+        products = {reduction: product} | products
+    if not 0 < len(products) <= _MAX_PRODUCTS:
+        raise Misfit(f"it must hold 1 to {_MAX_PRODUCTS} sums of products")
+    first = next(iter(products.values()))
+    if any(product.group is not first.group for product in products.values()):
+        raise Misfit("its products are grouped differently")
+    # Rows are what is grouped; or else the side that comes first in the result.
+    lead = first.group.args[0] if first.group else min(
+        (side[-1] for side in (sorted(first.own_indices(n), key=indices.index) for n in (0, 1))), key=indices.index
+    )
+    products = {key: _oriented(product, lead not in product.own_indices(0)) for key, product in products.items()}
+    sides = []
+    for side in (0, 1):
+        plain = [_plain_indices(product, side, facts) for product in products.values()]
+        if not (common := [index for index in plain[0] if all(index in each for each in plain)]):
+            raise Misfit("its products do not share their rows and columns")
+        sides.append(_folded(common, [s.subscripts for s in stores] + [_reads(p)[side].args for p in products.values()]))
+    rows, columns = sides
+    batch = tuple(index for index in indices if index not in rows + columns)
+    if first.group and batch:
+        raise Misfit("a grouped product cannot also have batch axes", near_miss=True)
+    sums, replacements = [], {first.group: GROUP} if first.group else {}
+    for reduction, product in products.items():
+        reads = _reads(product)
+        depth = list(product.depth) if product.scales else sorted(
+            product.depth, key=lambda index: [s.uses(index) for s in reads[0].args].index(True)
+        )
+        a, b = (view_of(read.tensor, read.args, lines, depth, facts) for read, lines in zip(reads, sides, strict=True))
+        if a is None or b is None or len(batch) > 3:
+            raise Misfit("TMA takes at most 3 batch axes", near_miss=True)
+        result = make.variable(f"sum{len(sums)}", F32 if product.scales or product.types[0].is_float else I32)
+        by_column = [scale for scale in product.scales if scale.uses(*columns)]
+        by_row = [scale for scale in product.scales if not scale.uses(*columns)]
+        block = product.block if product.scales else 0
+        operands = Operand(a, product.types[0]), Operand(b, product.types[1])
+        sums.append(Sum(*operands, result, block, make.product(by_row, F32), make.product(by_column, F32)))
+        replacements[reduction] = make.product([make.cast(result, reduction.dtype), *product.outer], reduction.dtype)
+    results = tuple(replace(store, value=replace_nodes(store.value, replacements)) for store in fast)
+    return Matmul(tuple(stores), results, batch, rows, columns, tuple(sums), first.group)

@@ -1,0 +1,201 @@
+"""Recognises the sums of products that tensor cores can compute, and stores their operands first where need be."""
+
+from dataclasses import dataclass, replace
+
+from kernloom.hardware.dtypes import BF16, F16, F32, F64, I8, I32, I64, TF32, U8, DType
+from kernloom.hardware.mma import FP8, multiplies
+from kernloom.language import make
+from kernloom.language.algebra import polynomial, positive_divisor
+from kernloom.language.show import show
+from kernloom.language.tree import Expr, Statement, Tensor, accesses, find, free_indices, replace_nodes, substitute, walk
+from kernloom.limits import MAX_AXES
+from kernloom.plan.factors import factors_of, holds_exactly, partition, unwidened
+from kernloom.plan.fusion import body_over
+from kernloom.plan.lowering import without_dead
+from kernloom.plan.model import Misfit, Target
+from kernloom.plan.views import span_of
+
+BLOCK = make.variable("block", I64)
+GROUP = make.variable("group", I64)
+
+
+@dataclass(frozen=True)
+class Product:
+    """outer * sum(scales * a * b), where scales change only from one block of the sum to the next."""
+
+    operands: tuple[Expr, Expr]
+    types: tuple[DType, DType]
+    depth: tuple[Expr, ...]  # the summed indices
+    outer: list[Expr]
+    scales: list[Expr]  # in terms of BLOCK
+    block: int
+    group: Expr | None  # a `segment`, which the other fields hold as GROUP
+
+    def own_indices(self, side: int) -> list[Expr]:
+        other = self.operands[1 - side]
+        return [i for i in free_indices(self.operands[side]) if i not in self.depth and not other.uses(i)]
+
+
+def product_of(reduction: Expr, target: Target) -> Product | None:
+    """None if it is no matrix product. Raises Misfit for one that tensor cores cannot compute."""
+    if reduction.op != "reduce" or reduction.value != "sum":
+        return None
+    body, depth = _merged_depth(reduction, target)
+    segments = [segment for segment in find("segment", body) if segment.args[0].op == "index" and not segment.uses(*depth)]
+    group = segments[0] if len(segments) == 1 else None
+    inner, outer = partition(factors_of(replace_nodes(body, {group: GROUP}) if group else body), lambda f: f.uses(*depth))
+    block, stepped = _block_scales(inner, depth)
+    operands = [unwidened(factor) for factor in inner if factor not in stepped]
+    sides = {factor.free - {index.name for index in depth} for factor in operands}
+    if not any(a - b and b - a for a in sides for b in sides):
+        return None
+    if len(operands) != 2:
+        reason = f"{len(operands)} of its factors change with every term, and their product is {body.dtype}"
+        raise Misfit(f"{reason}; round an operand, as in `bf16(x[m, k] * g[k])`", near_miss=True)
+    a, b = operands
+    product = Product((a, b), _types(a, b, body.dtype, target), depth, outer, [stepped[f] for f in inner if f in stepped], block, group)
+    if group and (owners := [side for side in (0, 1) if group.args[0] in product.own_indices(side)]) and (
+        len(product.own_indices(owners[0])) == 1
+    ):
+        group = None
+    if group:
+        raise Misfit("`segment` must pick the matrix by the one index that the other operand's rows have", near_miss=True)
+    if product.scales:
+        if any(scale.uses(*product.own_indices(0)) and scale.uses(*product.own_indices(1)) for scale in product.scales):
+            raise Misfit("one of its block scales depends on both the row and the column", near_miss=True)
+        if block % (256 // product.types[0].bits) or not body.dtype.is_float:
+            raise Misfit(f"scales must be floats that hold for a multiple of {256 // product.types[0].bits} terms", near_miss=True)
+    return product
+
+
+def _merged_depth(reduction: Expr, target: Target) -> tuple[Expr, tuple[Expr, ...]]:
+    """Joins `for g for j`, used as `128 * g + j`, into one index."""
+    if len(reduction.bound) == 2:
+        for outer, inner in (reduction.bound, reduction.bound[::-1]):
+            joined = polynomial(outer) * polynomial(inner.extent) + polynomial(inner)
+            whole = make.index(inner.name, make.apply("multiply", outer.extent, inner.extent))
+            subscripts = {s for read in find("read", reduction.body) for s in read.args if s.uses(inner)}
+            if inner.extent.op == "const" and all(polynomial(s) == joined for s in subscripts):
+                body = replace_nodes(reduction.body, dict.fromkeys(subscripts, whole) | {inner: make.apply("modulo", whole, inner.extent)})
+                return substitute(body, {outer.name: make.apply("floor_divide", whole, inner.extent)}), (whole,)
+    return reduction.body, reduction.bound
+
+
+def _block_scales(factors: list[Expr], depth: tuple[Expr, ...]) -> tuple[int, dict[Expr, Expr]]:
+    """The terms in a block, and the factors that are constant within one, rewritten to use its number."""
+    if len(depth) == 2 and depth[1].extent.op == "const":
+        block, steps = depth[1].extent.value, {depth[0]: BLOCK}
+    else:
+        quotients = {e: c for e in find("floor_divide", *factors) if (c := positive_divisor(e)) and (e.args[0],) == depth}
+        block = min(quotients.values(), default=1)
+        steps = {e: make.apply("floor_divide", BLOCK, c // block) for e, c in quotients.items() if c % block == 0}
+    rewritten = {factor: replace_nodes(factor, steps) for factor in factors}
+    scales = {factor: scale for factor, scale in rewritten.items() if not scale.uses(*depth)}
+    return block, scales if len([factor for factor in factors if factor not in scales]) >= 2 else {}
+
+
+def _types(a: Expr, b: Expr, total: DType, target: Target) -> tuple[DType, DType]:
+    own = make.stored_type(a), make.stored_type(b)
+    if total in (F32, I32):
+        if multiplies(*own) and (own[0] not in FP8 or target.arch.has_fp8_mma):
+            return own
+        whole = not (a.dtype.is_float or b.dtype.is_float)
+        choices = [(x, y) for x in (I8, U8) for y in (I8, U8)] if whole else []
+        if total is F32:
+            choices += [(dtype, dtype) for dtype in (*(t for t in own if t in (BF16, F16, TF32)), BF16, F16)]
+        for types in choices:
+            if holds_exactly(types[0], a) and holds_exactly(types[1], b):
+                return types
+    fix = "" if total is F64 or total.is_integer else "; cast both operands to one of bf16, f16 or tf32, as in `tf32(x[m, k])`"
+    wide = f", summed in {total}" if total not in (F32, I32) else ""
+    raise Misfit(f"tensor cores do not multiply {own[0]} by {own[1]}{wide}{fix}", near_miss=True)
+
+
+def stored_read(operand: Expr, dtype: DType) -> Expr | None:
+    """The read, if the operand is nothing more than one. TMA itself rounds f32 to tf32."""
+    if dtype is TF32 and operand.op == "cast" and operand.value is TF32:
+        operand, dtype = operand.args[0], F32
+    return operand if operand.op == "read" and operand.tensor.dtype is dtype else None
+
+
+def stored_operand(
+    operand: Expr, dtype: DType, order: list[Expr], pickers: dict[Expr, Expr], name: str, target: Target
+) -> tuple[Statement, Expr]:
+    """A statement that stores the operand, and the read that stands for it.
+
+    `pickers` gives the extents of subexpressions, such as an expert's number, that get an axis of their own.
+    """
+    fresh = {picker: make.index(target.fresh_name("pick"), extent) for picker, extent in pickers.items()}
+    value = replace_nodes(operand, fresh)
+    subscripts = [*fresh, *(index for index in order if value.uses(index))]
+    indices = tuple(fresh.get(subscript, subscript) for subscript in subscripts)
+    if len(indices) > MAX_AXES:
+        raise Misfit(f"an operand depends on more than {MAX_AXES} indices")
+    shape = tuple(index.extent for index in indices)
+    tensor = Tensor(target.fresh_name(name), F32 if dtype is TF32 else dtype, shape, "intermediate")
+    read = make.read(tensor, subscripts)
+    text = f"{show(make.read(tensor, indices))} = {show(value, depth=6)}"
+    return Statement(tensor, indices, indices, value, text=text), make.cast(read, dtype)
+
+
+def with_stored_operands(statements: list[Statement], leave: set[Tensor], target: Target) -> list[Statement]:
+    """Gives each computed operand a statement of its own, as early as it can run. `leave` names those to pass over."""
+    result: list[Statement] = []
+    stored: dict[tuple[Expr, DType], Expr] = {}
+    for statement in statements:
+        statement = statement if statement.target in leave else _flattened(statement, result, target)
+        product = None if statement.target in leave else quiet_product_of(statement.value, target)
+        if product and not all(_is_direct(product, side, target) for side in (0, 1)):
+            factors = [*product.outer]
+            for side, (operand, dtype) in enumerate(zip(product.operands, product.types, strict=True)):
+                if not _is_direct(product, side, target) and (operand, dtype) not in stored:
+                    grouped = product.group and GROUP in set(walk(operand))
+                    pickers = {GROUP: make.apply("add", product.group.tensor.shape[0], 1)} if product.group and grouped else {}
+                    own = product.own_indices(side)
+                    batch = [i for i in free_indices(operand) if i not in own and i not in product.depth]
+                    name = f"{statement.target.name.removesuffix('_sum')}_operand"
+                    made, stored[operand, dtype] = stored_operand(operand, dtype, [*batch, *own, *product.depth], pickers, name, target)
+                    sources = {access.tensor for access in accesses(operand)}
+                    result.insert(max((n + 1 for n, s in enumerate(result) if s.target in sources), default=0), made)
+                factors.append(make.cast(stored.get((operand, dtype), operand), statement.value.dtype))
+            last = product.depth[0]
+            block = last if len(product.depth) == 2 else make.apply("floor_divide", last, product.block)
+            body = make.product([*factors, *product.scales], statement.value.dtype)
+            body = replace_nodes(body, {BLOCK: block} | ({GROUP: product.group} if product.group else {}))
+            statement = replace(statement, value=statement.value.with_args((body, *product.depth)))
+        result.append(statement)
+    return without_dead(result)
+
+
+def quiet_product_of(value: Expr, target: Target) -> Product | None:
+    try:
+        return product_of(value, target)
+    except Misfit:
+        return None
+
+
+def _is_direct(product: Product, side: int, target: Target) -> bool:
+    read = stored_read(product.operands[side], product.types[side])
+    if read is None:
+        return False
+    *_, last_own = sorted(product.own_indices(side), key=lambda i: max(n for n, s in enumerate(read.args) if s.uses(i)))
+    return all(span_of(read.tensor, read.args, index, target.facts) for index in (last_own, *product.depth))
+
+
+def _flattened(statement: Statement, earlier: list[Statement], target: Target) -> Statement:
+    """Makes one sum of `sum(scale[g] * sum(x * w for j) for g)`, if tensor cores can compute that."""
+    outer = statement.value
+    if outer.op != "reduce" or outer.value != "sum" or len(outer.bound) > 1:
+        return statement
+    sums = {s.target: s for s in earlier if s.value.op == "reduce" and s.value.value == "sum" and len(s.value.bound) == 1}
+    for factor in factors_of(outer.body):
+        read = factor.args[0] if factor.op == "cast" and factor.value is F32 else factor
+        inner = sums.get(read.value) if read.op == "read" and read.uses(*outer.bound) else None
+        if inner and read.args == inner.indices and inner.value.bound[0].extent.op == "const":
+            within = make.index(target.fresh_name("within"), inner.value.bound[0].extent)
+            rest = factors_of(outer.body)
+            rest[rest.index(factor)] = make.cast(body_over(inner.value, [within]), outer.dtype)
+            joined = outer.with_args((make.product(rest, outer.dtype), *outer.bound, within))
+            if quiet_product_of(joined, target):
+                return replace(statement, value=joined)
+    return statement

@@ -1,0 +1,1 @@
+"""YAML files to frozen dataclasses, with a place for every value."""
