@@ -60,9 +60,11 @@ def generate(settings: Settings, options: str, known: Mapping[str, KernelRecord]
     kernels: dict[str, KernelRecord] = {}
     for kernel in sorted(specs.kernels, key=lambda kernel: kernel.name.value):
         name, key = kernel.name.value, digest(options, repr(kernel))
+        if settings.only and name not in settings.only:
+            continue
         with faults.gathered():
             is_known = name in known and known[name]["key"] == key
-            kernels[name] = known[name] if is_known else kernel_record(plan_kernel(kernel, settings.architectures), settings, key)
+            kernels[name] = known[name] if is_known else kernel_record(plan_kernel(kernel, settings.architectures, settings.built_ins), settings, key)
     faults.found.sort(key=lambda fault: (fault.at.path, fault.at.offset))
     faults.raise_any()
     places = {kernel.name.value: str(kernel.name.at) for kernel in specs.kernels}

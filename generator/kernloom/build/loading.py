@@ -15,6 +15,7 @@ from kernloom.build.files import lock_folder
 from kernloom.build.settings import DEFAULT_ARCH, Settings
 from kernloom.build.sources import digest
 from kernloom.build.standalone import build
+from kernloom.faults import KernloomError
 from kernloom.hardware.architectures import ARCHITECTURES
 from kernloom.hardware.gpu import first_gpu
 
@@ -24,7 +25,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("KERNLOOM_CACHE") or Path(home, "kernloom")).absolute()
 
 
-def local_settings(specs: Iterable[str | os.PathLike[str]], target: str | None, arch: str | None, overlays: bool = True) -> Settings:
+def local_settings(specs: Iterable[str | os.PathLike[str]], target: str | None, arch: str | None, only: Iterable[str] | None = None) -> Settings:
     """For this machine: its GPU if it has one, and else the simulator."""
     paths = tuple(map(Path, specs))
     gpu = first_gpu() if target != "sim" else None
@@ -32,8 +33,14 @@ def local_settings(specs: Iterable[str | os.PathLike[str]], target: str | None, 
         fitting = [name for name, known in ARCHITECTURES.items() if gpu and known.capability // 10 == gpu.capability // 10 and known.capability <= gpu.capability]
         arch = fitting[-1] if fitting else DEFAULT_ARCH
     target = target or ("cuda" if gpu else "sim")
-    key = digest(*map(os.path.abspath, paths), target, arch, str(overlays))[:16]
-    return Settings(paths, cache_folder() / "builds" / key, target=target, arch=arch, overlays=overlays)
+    key = digest(*map(os.path.abspath, paths), target, arch, *(only or ()))[:16]
+    return Settings(paths, cache_folder() / "builds" / key, target=target, arch=arch, only=tuple(only or ()))
+
+
+def gpu_settings(specs: Iterable[Path], arch: str | None, only: Iterable[str] | None, command: str) -> Settings:
+    if first_gpu() is None:
+        raise KernloomError(f"error: `kernloom {command}` times kernels on an NVIDIA GPU, and this machine has none")
+    return local_settings(specs, "cuda", arch, only)
 
 
 def import_built(out: Path, name: str = "kernels") -> ModuleType:
@@ -55,13 +62,16 @@ def library_of(module: ModuleType) -> Library:
     return found  # type: ignore[no-any-return]
 
 
-def build_and_import(settings: Settings) -> tuple[ModuleType, str]:
-    messages = build(settings, quiet=True, cache=cache_folder() / "objects")
-    return import_built(settings.out, settings.name), messages
+def built_for_tools(settings: Settings) -> Library:
+    """Prints the compiler's warnings. The tools have planned the kernels themselves, and have given the notices."""
+    for line in build(settings, quiet=True, cache=cache_folder() / "objects").splitlines():
+        if ": notice: " not in line:
+            print(line, file=sys.stderr)
+    return library_of(import_built(settings.out, settings.name))
 
 
 def load_specs(specs: Iterable[str | os.PathLike[str]], target: str | None, arch: str | None) -> ModuleType:
-    module, messages = build_and_import(local_settings(specs, target, arch))
-    if messages:
+    settings = local_settings(specs, target, arch)
+    if messages := build(settings, quiet=True, cache=cache_folder() / "objects"):
         print(messages, file=sys.stderr)
-    return module
+    return import_built(settings.out)

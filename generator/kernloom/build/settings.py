@@ -22,7 +22,9 @@ class Settings:
     arch: str = DEFAULT_ARCH
     nvcc_flags: tuple[str, ...] = ()
     launcher: tuple[str, ...] = ()  # a command that each compiler runs under, such as sccache
+    only: tuple[str, ...] = ()  # the kernels to build, if not all
     overlays: bool = True
+    built_ins: bool = True  # without them, a kernel has only its author's schedules
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,60}", self.name) or keyword.iskeyword(self.name) or self.name in _NOT_LIBRARY_NAMES:

@@ -58,8 +58,8 @@ def library_sources(settings: Settings) -> tuple[Sources, bool]:
     """Also says whether they were generated anew."""
     specs = find_specs(settings.specs)
     record_path = settings.state / "sources.json"
-    options = digest(generator_digest(), settings.name, settings.target, settings.arch, str(settings.overlays))
-    key = digest(options, *map(os.path.abspath, specs))
+    options = digest(generator_digest(), settings.name, settings.target, settings.arch, str(settings.overlays), str(settings.built_ins))
+    key = digest(options, *settings.only, *map(os.path.abspath, specs))
     known: Sources = read_record(record_path)
     if known.get("key") == key and all(file_digest(path) == seen for path, seen in known["inputs"].items()):
         return known, False

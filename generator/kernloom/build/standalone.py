@@ -28,7 +28,9 @@ def build(settings: Settings, jobs: int | None = None, quiet: bool = False, cach
         "name": settings.name,
         "target": settings.target,
         "arch": settings.arch,
+        "only": settings.only,
         "overlays": settings.overlays,
+        "built_ins": settings.built_ins,
     } | ({"cache": str(cache)} if cache and "KERNLOOM_BUILD_CACHE" not in os.environ else {})
     path = os.pathsep.join(filter(None, [str(PACKAGE.parent), *map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))]))
     flags = ["-Q", "-f", "-", "--no-site-dir", *["-s"] * quiet, *["-k"] * keep_going, *([f"-j{jobs}"] if jobs else [])]

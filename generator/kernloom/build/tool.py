@@ -80,7 +80,7 @@ def _kernloom_library(
     arch: str = DEFAULT_ARCH,
     nvcc_flags: str | Sequence[str] = (),
     launcher: str | Sequence[str] | None = None,
-    overlays: bool = True,
+    **internal: Any,
 ) -> Library:
     """Builds `specs`, which are files or folders, into `out`, which is out/NAME if left out."""
     try:
@@ -92,7 +92,7 @@ def _kernloom_library(
             arch,
             _words(nvcc_flags),
             _words(os.environ.get("KERNLOOM_LAUNCHER", "") if launcher is None else launcher),
-            overlays,
+            **internal,
         )
         return _declare(env, settings)
     except KernloomError as error:

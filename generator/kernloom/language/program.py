@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -207,4 +208,9 @@ def _statement(syntax: ast.stmt, outer: Scope) -> Statement:
     value = scope.converted(right, target.dtype if target and target.dtype.is_float else None)
     if target is None:
         target = Tensor(name.id, value.dtype, tuple(index.extent for index in indices.values()), "intermediate")
-    return Statement(target, tuple(indices.values()), scope.subscripts(left, target), value, adds, ast.unparse(syntax))
+    return Statement(target, tuple(indices.values()), scope.subscripts(left, target), value, adds, _on_one_line(code, syntax))
+
+
+def _on_one_line(code: Code, syntax: ast.stmt) -> str:
+    """The statement as it was written, without its comments."""
+    return " ".join(re.sub(r"#.*|\\$", "", ast.get_source_segment(code.text.value, syntax) or "", flags=re.MULTILINE).split())

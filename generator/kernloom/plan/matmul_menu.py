@@ -39,7 +39,8 @@ def _hopper_menu(problem: Matmul) -> Iterator[Schedule]:
         if not transposed and share == 1:
             yield tiling(128, 224, defer=False)
             yield tiling(128, 160, defer=False)
-            yield tiling(128, 208, pingpong=True)
+            if not problem.group:  # its tile order needs registers that 208 accumulators do not leave
+                yield tiling(128, 208, pingpong=True)
     yield tiling(128, 128, defer=False)
     yield tiling(128, 64)
     yield tiling(64, 128)

@@ -320,7 +320,7 @@ def _plan_warpgroups(option: MatmulOption, schedule: Schedule, target: Target, m
     option.epilogue = _epilogue(option.problem, schedule, math.gcd(columns, 32 if option.defer else 64), target, columns)
     scaled = [phase for phase in option.phases if phase.scaled]
     option.scale_bytes = max((round_up(F32.bytes * (rows + columns // phase.scale_columns), 16) for phase in scaled), default=0)
-    option.registers = {1: None, 2: (40, 232) if scaled or option.problem.group else (24, 240), 3: (32, 160)}[option.warpgroups]
+    option.registers = {1: None, 2: (56, 224) if scaled and registers <= 192 else (40, 232) if scaled or option.problem.group else (24, 240), 3: (32, 160)}[option.warpgroups]
     _plan_shared_memory(option, schedule, target, partial_bytes=totals * 4 * 128 * option.warpgroups)
 
 

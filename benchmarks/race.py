@@ -1,0 +1,98 @@
+"""Races the built library against its peers, and prints a Markdown table.
+
+    python benchmarks/race.py                  every line of workloads.tsv
+    python benchmarks/race.py rows attention   the lines whose family or kernel is one of these
+    python benchmarks/race.py --random 30      `linear` at seeded random sizes
+
+A ratio is the peer's time over ours, so above 1 is a win. It needs PyTorch, a GPU, and `scons` run first.
+"""
+
+import argparse
+import csv
+import importlib
+import json
+import random
+import statistics
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import peers
+import torch
+from method import Graph, Result, argument_sets, duel
+
+HERE = Path(__file__).parent
+
+
+def listed_workloads() -> list[dict[str, str]]:
+    with (HERE / "workloads.tsv").open(newline="") as table:
+        return list(csv.DictReader(table, delimiter="\t"))
+
+
+def random_workloads(count: int, seed: int) -> list[dict[str, str]]:
+    """M is uniform in its logarithm, from 1 to 16,384; N and K are multiples of 128, from 1,024 to 28,672."""
+    rng = random.Random(seed)
+    sizes = [f"M={round(2 ** rng.uniform(0, 14))} N={128 * rng.randint(8, 224)} K={128 * rng.randint(8, 224)}" for _ in range(count)]
+    return [{"family": "random", "kernel": "linear", "sizes": each, "bar": "0.85"} for each in sizes]
+
+
+def contest_for(kernels: ModuleType, workload: dict[str, str]) -> peers.Contest:
+    name = workload["kernel"]
+    sizes = {key: json.loads(value) for key, value in (word.split("=") for word in workload["sizes"].split())}
+    extra = {"batched": kernels.attention} if name == "packed_attention" else {}
+    return getattr(peers, name)(getattr(kernels, name), **sizes, **extra)
+
+
+def worst_difference(contest: peers.Contest, arguments: Any) -> float:
+    results = [call(*(a.clone() for a in given)) for call, given in ((contest.ours, arguments), (contest.peer, contest.for_peer(*arguments)))]
+    pairs = zip(*(result if isinstance(result, tuple) else (result,) for result in results), strict=True)
+    return max(((ours.double() - theirs.double()).norm() / theirs.double().norm()).nan_to_num(1).item() for ours, theirs in pairs)
+
+
+def race(contest: peers.Contest) -> tuple[Result, float]:
+    """Also gives the control: the peer against itself."""
+    sets = argument_sets(contest.make)
+    if (difference := worst_difference(contest, sets[0])) > contest.tolerance:
+        raise AssertionError(f"the results differ by {difference:.2g}")
+    peer = Graph(contest.peer, [contest.for_peer(*arguments) for arguments in sets])
+    return duel(Graph(contest.ours, sets, peer.calls), peer), duel(peer, peer, 6).ratio
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("only", nargs="*", help="families or kernels")
+    parser.add_argument("--out", type=Path, default=HERE.parent / "out", help="the build to race")
+    parser.add_argument("--random", type=int, metavar="COUNT")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    sys.path.insert(0, str(options.out / "python"))
+    kernels = importlib.import_module("kernels")
+    workloads = random_workloads(options.random, options.seed) if options.random else listed_workloads()
+    wanted = set(options.only) or {workload["family"] for workload in workloads} - {"portable"}
+    torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
+    print("| kernel | sizes | peer | peer µs | ours µs | ratio | bar | control |\n|---|---|---|---|---|---|---|---|")
+    ratios, wrong = [], 0
+    for workload in workloads:
+        if workload["family"] not in wanted and (workload["kernel"] not in wanted or workload["family"] == "portable"):
+            continue
+        contest, row = contest_for(kernels, workload), f"| {workload['kernel']} | {workload['sizes']} |"
+        try:
+            result, control = race(contest)
+        except AssertionError as error:
+            print(row, f"WRONG: {error} |", flush=True)
+            wrong += 1
+            continue
+        missed = " **missed**" * (result.ratio < float(workload["bar"] or 0))
+        figures = f"{result.peer_us:.1f} | {result.ours_us:.1f} | {result.ratio:.3f}{missed} | {workload['bar']} | {control:.3f}"
+        print(row, f"{contest.peer_name} | {figures} |", flush=True)
+        ratios.append(result.ratio)
+        torch.cuda.empty_cache()
+    if ratios:
+        print(f"\ngeometric mean {statistics.geometric_mean(ratios):.3f}, lowest {min(ratios):.3f}")
+    return int(wrong > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,190 @@
+"""The `kernloom` command."""
+
+import argparse
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kernloom import __version__
+from kernloom.build.settings import DEFAULT_ARCH, TARGETS, Settings
+from kernloom.faults import KernloomError, suggest
+from kernloom.hardware.architectures import ARCHITECTURES, parse_architectures
+
+if TYPE_CHECKING:
+    from kernloom.plan.model import KernelPlan
+
+# Each command imports what it needs itself, so that a build with nothing to do stays quick.
+
+
+def _architectures(text: str) -> str:
+    try:
+        parse_architectures(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return text
+
+
+def _natural(text: str) -> int:
+    if not (text.isascii() and text.isdigit()):
+        raise argparse.ArgumentTypeError(f"`{text}` is not a whole number")
+    return int(text)
+
+
+def _library_name(text: str) -> str:
+    try:
+        return Settings((), Path(), text).name
+    except KernloomError as error:
+        raise argparse.ArgumentTypeError(str(error).removeprefix("error: ")) from None
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="kernloom", description="GPU kernels from YAML specs.")
+    parser.add_argument("--version", action="version", version=f"kernloom {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, arch: str | None = None, picks_kernels: bool = False) -> argparse.ArgumentParser:
+        own = commands.add_parser(name, help=summary, description=summary)
+        own.add_argument("specs", nargs="+", type=Path, metavar="SPEC", help="a spec, or a folder of them")
+        own.add_argument("--arch", type=_architectures, default=arch, help=f"a list from {', '.join(ARCHITECTURES)} (default: {arch or 'this GPU'})")
+        if picks_kernels:
+            own.add_argument("--kernel", action="append", help="only this kernel; may be repeated")
+        return own
+
+    commands.add_parser("init", help="start a project").add_argument("folder", type=Path, metavar="DIR")
+    command("validate", "make every build-time check, without a compiler", DEFAULT_ARCH)
+    build = command("build", "build a library, without an SConstruct", DEFAULT_ARCH)
+    build.add_argument("--out", type=Path, help="where to build (default: out, or out/sim for the simulator)")
+    build.add_argument("--name", type=_library_name, default="kernels", help="of the library (default: kernels)")
+    build.add_argument("--target", choices=TARGETS, default="cuda")
+    build.add_argument("-j", "--jobs", type=_natural, metavar="N", help="compilers at once (default: one for each core)")
+    check = command("check", "run each kernel, variant and schedule against its own compute", picks_kernels=True)
+    check.add_argument("--target", choices=TARGETS, help="default: cuda if there is a GPU, and else sim")
+    check.add_argument("--seed", type=_natural, default=0)
+    explain = command("explain", "show the plan, and every derived number", DEFAULT_ARCH, picks_kernels=True)
+    explain.add_argument("--svg", type=Path, metavar="FILE", help="also draw the tiles, the pipeline and the shared memory")
+    explain.add_argument("--out", type=Path, default=Path("out"), help="a build to take register counts from (default: out)")
+    bench = command("bench", "time each workload", picks_kernels=True)
+    bench.add_argument("--json", nargs="?", const="-", metavar="FILE", help="write JSON, to standard output if no file is named")
+    bench.add_argument("--plot", nargs="?", const=Path("roofline.png"), type=Path, metavar="FILE", help="draw the roofline")
+    tune = command("tune", "search schedules, and write NAME.tuned.yaml beside each spec", picks_kernels=True)
+    tune.add_argument("--timeout", type=_natural, default=60, metavar="SECONDS", help="after which a candidate counts as hung")
+    return parser
+
+
+def _plans(specs: Sequence[Path], arch: str, kernels: Sequence[str] | None = None) -> list["KernelPlan"]:
+    from kernloom.build.generate import plan_specs
+
+    plans, notices = plan_specs(specs, parse_architectures(arch))
+    for notice in notices:
+        print(notice, file=sys.stderr)
+    known = [plan.name for plan in plans]
+    for name in kernels or ():
+        if name not in known:
+            print(f"error: there is no kernel `{name}`; {suggest(name, known) or 'there are ' + ', '.join(known)}", file=sys.stderr)
+            sys.exit(2)
+    return [plan for plan in plans if not kernels or plan.name in kernels]
+
+
+def _init(options: argparse.Namespace) -> int:
+    from kernloom.tools.new_project import create_project
+
+    for path in create_project(options.folder):
+        print(f"wrote {path}")
+    return 0
+
+
+def _validate(options: argparse.Namespace) -> int:
+    count = len(_plans(options.specs, options.arch))
+    print(f"{count} kernel{' is' if count == 1 else 's are'} valid")
+    return 0
+
+
+def _build(options: argparse.Namespace) -> int:
+    from kernloom.build.standalone import build
+
+    out = options.out or Path("out/sim" if options.target == "sim" else "out")
+    build(Settings(tuple(options.specs), out, options.name, options.target, options.arch), options.jobs)
+    return 0
+
+
+def _check(options: argparse.Namespace) -> int:
+    from tqdm import tqdm
+
+    from kernloom.build.loading import built_for_tools, local_settings
+    from kernloom.tools.check import check_kernel
+
+    settings = local_settings(options.specs, options.target, options.arch, options.kernel)
+    plans = _plans(options.specs, settings.arch, options.kernel)
+    print(f"building for {'the simulator' if settings.simulated else 'the GPU'}", flush=True)
+    library, failed = built_for_tools(settings), 0
+    with tqdm(total=len(plans), unit="kernel", leave=False, disable=None) as bar:
+        for plan in plans:
+            bar.set_description(plan.name)
+            outcome = check_kernel(plan, library.kernels[plan.name], options.seed, progress=bar.refresh)
+            bar.write(f"{'FAIL' if outcome.failures else 'ok  '}  {plan.name}: {outcome.cases} cases" + "".join(f"; {note}" for note in outcome.notes))
+            for failure in outcome.failures:
+                bar.write(f"{plan.kernel.name.at}: error: {failure}", sys.stderr)
+            if outcome.failures:
+                rerun = ["kernloom", "check", plan.kernel.name.at.path, "--kernel", plan.name, "--target", settings.target, "--arch", settings.arch]
+                bar.write(f"  rerun: {shlex.join(rerun)} --seed {options.seed}", sys.stderr)
+            failed += bool(outcome.failures)
+            bar.update()
+    print(f"{len(plans) - failed} of {len(plans)} kernels pass")
+    return int(failed > 0)
+
+
+def _explain(options: argparse.Namespace) -> int:
+    from kernloom.build.files import write_whole
+    from kernloom.tools.explain import explain
+    from kernloom.tools.picture import picture
+
+    plans = _plans(options.specs, options.arch, options.kernel)
+    print("\n".join(explain(plan, options.out) for plan in plans))
+    if options.svg:
+        write_whole(options.svg, picture(plans))
+    return 0
+
+
+def _bench(options: argparse.Namespace) -> int:
+    from kernloom.build.loading import gpu_settings
+    from kernloom.tools.bench import bench
+
+    plans = _plans(options.specs, options.arch or _local_arch(), options.kernel)
+    bench(plans, gpu_settings(options.specs, options.arch, options.kernel, "bench"), options.json, options.plot)
+    return 0
+
+
+def _tune(options: argparse.Namespace) -> int:
+    from kernloom.build.loading import gpu_settings
+    from kernloom.tools.tune import tune
+
+    plans = _plans(options.specs, options.arch or _local_arch(), options.kernel)
+    tune(plans, gpu_settings(options.specs, options.arch, options.kernel, "tune"), options.timeout)
+    return 0
+
+
+def _local_arch() -> str:
+    from kernloom.build.loading import local_settings
+
+    return local_settings((), None, None).arch
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    commands = {"init": _init, "validate": _validate, "build": _build, "check": _check, "explain": _explain, "bench": _bench, "tune": _tune}
+    try:
+        return commands[options.command](options)
+    except KernloomError as error:
+        if str(error):
+            print(error, file=sys.stderr)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        print(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return 1

@@ -1,0 +1,1 @@
+"""What an author runs on a spec: check, explain, bench and tune."""
