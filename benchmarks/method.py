@@ -63,4 +63,6 @@ def duel(ours: Graph, peer: Graph, rounds: int = ROUNDS) -> Result:
         outer_us = 500 * (marks[0].elapsed_time(marks[1]) + marks[3].elapsed_time(marks[4])) / outer.calls
         inner_us = 500 * marks[1].elapsed_time(marks[3]) / inner.calls
         times.append((outer_us, inner_us) if number % 2 else (inner_us, outer_us))
-    return Result(statistics.median(theirs / mine for mine, theirs in times), *map(statistics.median, zip(*times, strict=True)))
+    return Result(
+        statistics.median(theirs / mine for mine, theirs in times), *map(statistics.median, zip(*times, strict=True))
+    )

@@ -44,7 +44,12 @@ def linear_gelu(kernel: Any, M: int, N: int, K: int) -> Contest:
 
 
 def linear_residual(kernel: Any, M: int, N: int, K: int) -> Contest:
-    return Contest("cuBLAS addmm", lambda: (normal(M, K), normal(N, K), normal(M, N)), kernel, lambda x, w, r: torch.addmm(r, x, w.T))
+    return Contest(
+        "cuBLAS addmm",
+        lambda: (normal(M, K), normal(N, K), normal(M, N)),
+        kernel,
+        lambda x, w, r: torch.addmm(r, x, w.T),
+    )
 
 
 def gated_linear(kernel: Any, M: int, N: int, K: int) -> Contest:
@@ -68,7 +73,12 @@ def weight_gradient(kernel: Any, M: int, N: int, K: int) -> Contest:
 
 def linear_fp8(kernel: Any, M: int, N: int, K: int) -> Contest:
     def make():
-        return normal(M, K, dtype=FP8), normal(N, K, dtype=FP8), torch.ones(M, device="cuda"), torch.ones(N, device="cuda")
+        return (
+            normal(M, K, dtype=FP8),
+            normal(N, K, dtype=FP8),
+            torch.ones(M, device="cuda"),
+            torch.ones(N, device="cuda"),
+        )
 
     def peer(x, w, x_scale, w_scale):
         return torch._scaled_mm(x, w.T, x_scale[0], w_scale[0], out_dtype=torch.bfloat16)
@@ -103,7 +113,9 @@ def expert_linear(kernel: Any, E: int, M: int, N: int, K: int) -> Contest:
     return Contest("torch._grouped_mm", lambda: (normal(M, K), normal(E, N, K), ends), kernel, peer)
 
 
-def _rows(kernel: Any, make: Callable[[], Sequence[Any]], function: Callable[..., Any], tolerance: float = 0.01) -> Contest:
+def _rows(
+    kernel: Any, make: Callable[[], Sequence[Any]], function: Callable[..., Any], tolerance: float = 0.01
+) -> Contest:
     return Contest("torch.compile", make, kernel, compiled(function), tolerance=tolerance)
 
 
@@ -151,7 +163,19 @@ def _heads_outermost(*tensors: torch.Tensor) -> list[torch.Tensor]:
     return [tensor.transpose(1, 2).contiguous() for tensor in tensors]
 
 
-def attention(kernel: Any, B: int, S: int, L: int, H: int, G: int, D: int, causal: bool, spread: int = 1, growth: int = 0, flash: bool = False) -> Contest:
+def attention(
+    kernel: Any,
+    B: int,
+    S: int,
+    L: int,
+    H: int,
+    G: int,
+    D: int,
+    causal: bool,
+    spread: int = 1,
+    growth: int = 0,
+    flash: bool = False,
+) -> Contest:
     """Scores have the standard deviation `spread`. With `growth`, they also rise by that much every 128 keys back."""
 
     def make():
@@ -164,7 +188,13 @@ def attention(kernel: Any, B: int, S: int, L: int, H: int, G: int, D: int, causa
         with sdpa_kernel(SDPBackend.FLASH_ATTENTION if flash else SDPBackend.CUDNN_ATTENTION):
             return F.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=H != G).transpose(1, 2)
 
-    return Contest("PyTorch flash" if flash else "cuDNN", make, lambda q, k, v: kernel(q, k, v, causal=causal)[0], peer, _heads_outermost)
+    return Contest(
+        "PyTorch flash" if flash else "cuDNN",
+        make,
+        lambda q, k, v: kernel(q, k, v, causal=causal)[0],
+        peer,
+        _heads_outermost,
+    )
 
 
 def capped_window_attention(kernel: Any, B: int, S: int, H: int, window: int) -> Contest:
@@ -174,7 +204,13 @@ def capped_window_attention(kernel: Any, B: int, S: int, H: int, window: int) ->
     def peer(q, k, v):
         return flex(q, k, v, lambda score, b, h, i, j: 50 * torch.tanh(score / 50), mask).transpose(1, 2)
 
-    return Contest("FlexAttention", lambda: [normal(B, S, H, 128) for _ in "qkv"], lambda q, k, v: kernel(q, k, v, window=window), peer, _heads_outermost)
+    return Contest(
+        "FlexAttention",
+        lambda: [normal(B, S, H, 128) for _ in "qkv"],
+        lambda q, k, v: kernel(q, k, v, window=window),
+        peer,
+        _heads_outermost,
+    )
 
 
 def packed_attention(kernel: Any, B: int, S: int, H: int, batched: Any) -> Contest:
@@ -183,4 +219,9 @@ def packed_attention(kernel: Any, B: int, S: int, H: int, batched: Any) -> Conte
     def ours(*tensors):
         return kernel(*(tensor.flatten(0, 1) for tensor in tensors), ends).unflatten(0, (B, S))
 
-    return Contest("our own batch", lambda: [normal(B, S, H, 128) for _ in "qkv"], ours, lambda q, k, v: batched(q, k, v, causal=True)[0])
+    return Contest(
+        "our own batch",
+        lambda: [normal(B, S, H, 128) for _ in "qkv"],
+        ours,
+        lambda q, k, v: batched(q, k, v, causal=True)[0],
+    )

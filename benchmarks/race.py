@@ -33,7 +33,10 @@ def listed_workloads() -> list[dict[str, str]]:
 def random_workloads(count: int, seed: int) -> list[dict[str, str]]:
     """M is uniform in its logarithm, from 1 to 16,384; N and K are multiples of 128, from 1,024 to 28,672."""
     rng = random.Random(seed)
-    sizes = [f"M={round(2 ** rng.uniform(0, 14))} N={128 * rng.randint(8, 224)} K={128 * rng.randint(8, 224)}" for _ in range(count)]
+    sizes = [
+        f"M={round(2 ** rng.uniform(0, 14))} N={128 * rng.randint(8, 224)} K={128 * rng.randint(8, 224)}"
+        for _ in range(count)
+    ]
     return [{"family": "random", "kernel": "linear", "sizes": each, "bar": "0.85"} for each in sizes]
 
 
@@ -45,9 +48,15 @@ def contest_for(kernels: ModuleType, workload: dict[str, str]) -> peers.Contest:
 
 
 def worst_difference(contest: peers.Contest, arguments: Any) -> float:
-    results = [call(*(a.clone() for a in given)) for call, given in ((contest.ours, arguments), (contest.peer, contest.for_peer(*arguments)))]
+    results = [
+        call(*(a.clone() for a in given))
+        for call, given in ((contest.ours, arguments), (contest.peer, contest.for_peer(*arguments)))
+    ]
     pairs = zip(*(result if isinstance(result, tuple) else (result,) for result in results), strict=True)
-    return max(((ours.double() - theirs.double()).norm() / theirs.double().norm()).nan_to_num(1).item() for ours, theirs in pairs)
+    return max(
+        ((ours.double() - theirs.double()).norm() / theirs.double().norm()).nan_to_num(1).item()
+        for ours, theirs in pairs
+    )
 
 
 def race(contest: peers.Contest) -> tuple[Result, float]:

@@ -45,10 +45,17 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"kernloom {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, arch: str | None = None, picks_kernels: bool = False) -> argparse.ArgumentParser:
+    def command(
+        name: str, summary: str, arch: str | None = None, picks_kernels: bool = False
+    ) -> argparse.ArgumentParser:
         own = commands.add_parser(name, help=summary, description=summary)
         own.add_argument("specs", nargs="+", type=Path, metavar="SPEC", help="a spec, or a folder of them")
-        own.add_argument("--arch", type=_architectures, default=arch, help=f"a list from {', '.join(ARCHITECTURES)} (default: {arch or 'this GPU'})")
+        own.add_argument(
+            "--arch",
+            type=_architectures,
+            default=arch,
+            help=f"a list from {', '.join(ARCHITECTURES)} (default: {arch or 'this GPU'})",
+        )
         if picks_kernels:
             own.add_argument("--kernel", action="append", help="only this kernel; may be repeated")
         return own
@@ -59,18 +66,30 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("--out", type=Path, help="where to build (default: out, or out/sim for the simulator)")
     build.add_argument("--name", type=_library_name, default="kernels", help="of the library (default: kernels)")
     build.add_argument("--target", choices=TARGETS, default="cuda")
-    build.add_argument("-j", "--jobs", type=_natural, metavar="N", help="compilers at once (default: one for each core)")
+    build.add_argument(
+        "-j", "--jobs", type=_natural, metavar="N", help="compilers at once (default: one for each core)"
+    )
     check = command("check", "run each kernel, variant and schedule against its own compute", picks_kernels=True)
     check.add_argument("--target", choices=TARGETS, help="default: cuda if there is a GPU, and else sim")
     check.add_argument("--seed", type=_natural, default=0)
     explain = command("explain", "show the plan, and every derived number", DEFAULT_ARCH, picks_kernels=True)
-    explain.add_argument("--svg", type=Path, metavar="FILE", help="also draw the tiles, the pipeline and the shared memory")
-    explain.add_argument("--out", type=Path, default=Path("out"), help="a build to take register counts from (default: out)")
+    explain.add_argument(
+        "--svg", type=Path, metavar="FILE", help="also draw the tiles, the pipeline and the shared memory"
+    )
+    explain.add_argument(
+        "--out", type=Path, default=Path("out"), help="a build to take register counts from (default: out)"
+    )
     bench = command("bench", "time each workload", picks_kernels=True)
-    bench.add_argument("--json", nargs="?", const="-", metavar="FILE", help="write JSON, to standard output if no file is named")
-    bench.add_argument("--plot", nargs="?", const=Path("roofline.png"), type=Path, metavar="FILE", help="draw the roofline")
+    bench.add_argument(
+        "--json", nargs="?", const="-", metavar="FILE", help="write JSON, to standard output if no file is named"
+    )
+    bench.add_argument(
+        "--plot", nargs="?", const=Path("roofline.png"), type=Path, metavar="FILE", help="draw the roofline"
+    )
     tune = command("tune", "search schedules, and write NAME.tuned.yaml beside each spec", picks_kernels=True)
-    tune.add_argument("--timeout", type=_natural, default=60, metavar="SECONDS", help="after which a candidate counts as hung")
+    tune.add_argument(
+        "--timeout", type=_natural, default=60, metavar="SECONDS", help="after which a candidate counts as hung"
+    )
     return parser
 
 
@@ -83,7 +102,10 @@ def _plans(specs: Sequence[Path], arch: str, kernels: Sequence[str] | None = Non
     known = [plan.name for plan in plans]
     for name in kernels or ():
         if name not in known:
-            print(f"error: there is no kernel `{name}`; {suggest(name, known) or 'there are ' + ', '.join(known)}", file=sys.stderr)
+            print(
+                f"error: there is no kernel `{name}`; {suggest(name, known) or 'there are ' + ', '.join(known)}",
+                file=sys.stderr,
+            )
             sys.exit(2)
     return [plan for plan in plans if not kernels or plan.name in kernels]
 
@@ -124,11 +146,24 @@ def _check(options: argparse.Namespace) -> int:
         for plan in plans:
             bar.set_description(plan.name)
             outcome = check_kernel(plan, library.kernels[plan.name], options.seed, progress=bar.refresh)
-            bar.write(f"{'FAIL' if outcome.failures else 'ok  '}  {plan.name}: {outcome.cases} cases" + "".join(f"; {note}" for note in outcome.notes))
+            bar.write(
+                f"{'FAIL' if outcome.failures else 'ok  '}  {plan.name}: {outcome.cases} cases"
+                + "".join(f"; {note}" for note in outcome.notes)
+            )
             for failure in outcome.failures:
                 bar.write(f"{plan.kernel.name.at}: error: {failure}", sys.stderr)
             if outcome.failures:
-                rerun = ["kernloom", "check", plan.kernel.name.at.path, "--kernel", plan.name, "--target", settings.target, "--arch", settings.arch]
+                rerun = [
+                    "kernloom",
+                    "check",
+                    plan.kernel.name.at.path,
+                    "--kernel",
+                    plan.name,
+                    "--target",
+                    settings.target,
+                    "--arch",
+                    settings.arch,
+                ]
                 bar.write(f"  rerun: {shlex.join(rerun)} --seed {options.seed}", sys.stderr)
             failed += bool(outcome.failures)
             bar.update()
@@ -174,7 +209,15 @@ def _local_arch() -> str:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    commands = {"init": _init, "validate": _validate, "build": _build, "check": _check, "explain": _explain, "bench": _bench, "tune": _tune}
+    commands = {
+        "init": _init,
+        "validate": _validate,
+        "build": _build,
+        "check": _check,
+        "explain": _explain,
+        "bench": _bench,
+        "tune": _tune,
+    }
     try:
         return commands[options.command](options)
     except KernloomError as error:

@@ -13,7 +13,16 @@ DTYPE_NAMES = (
     *("float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2", "complex128"),
 )
 DTYPE_CODES = {name: code for code, name in enumerate(DTYPE_NAMES)} | {"void128": DTYPE_NAMES.index("complex128")}
-_DLPACK_KINDS = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 5: "complex{}", 6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
+_DLPACK_KINDS = {
+    0: "int{}",
+    1: "uint{}",
+    2: "float{}",
+    4: "bfloat{}",
+    5: "complex{}",
+    6: "bool",
+    10: "float8_e4m3fn",
+    12: "float8_e5m2",
+}
 _DLPACK_GPU = (2, 13)
 
 
@@ -45,7 +54,9 @@ class _DLTensor(ctypes.Structure):
     )
 
 
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 def library_of(array: Any) -> str | None:
@@ -76,11 +87,28 @@ def view_of(array: Any, stream: int, subject: str) -> View:
     if library == "torch":
         torch = sys.modules["torch"]
         if array.requires_grad and torch.is_grad_enabled():
-            raise ValueError(f"{subject} requires a gradient, which a kernel would lose; use torch.no_grad(), .detach() or an autograd.Function")
-        if array.layout != torch.strided or array.device.type not in ("cpu", "cuda") or array.is_neg() or array.is_conj():
-            raise ValueError(f"{subject} must be a plain strided tensor, but is a {array.layout} view on {array.device}")
+            raise ValueError(
+                f"{subject} requires a gradient, which a kernel would lose; use torch.no_grad(), .detach() or an autograd.Function"
+            )
+        if (
+            array.layout != torch.strided
+            or array.device.type not in ("cpu", "cuda")
+            or array.is_neg()
+            or array.is_conj()
+        ):
+            raise ValueError(
+                f"{subject} must be a plain strided tensor, but is a {array.layout} view on {array.device}"
+            )
         dtype = _code(str(array.dtype).removeprefix("torch."), subject)
-        return View(array, library, array.data_ptr(), dtype, array.shape, array.stride(), array.device.index if array.is_cuda else None)
+        return View(
+            array,
+            library,
+            array.data_ptr(),
+            dtype,
+            array.shape,
+            array.stride(),
+            array.device.index if array.is_cuda else None,
+        )
     if library == "dlpack":
         return _dlpack_view(array, stream, subject)
     dtype = _code(array.dtype.name if array.dtype.isnative else array.dtype.str, subject)
@@ -128,14 +156,20 @@ def allocate_like(model: View | None, dtype: int, shape: Sequence[int], stream: 
         if hasattr(model.array, "__array_namespace__"):
             space = model.array.__array_namespace__()
             return space.empty(tuple(shape), dtype=getattr(space, name), device=model.array.device)
-        library = "numpy" if model.device is None else next((known for known in ("torch", "cupy") if known in sys.modules), "")
+        library = (
+            "numpy"
+            if model.device is None
+            else next((known for known in ("torch", "cupy") if known in sys.modules), "")
+        )
     if not library:
         raise TypeError(f"{subject} must be given, since no array library is loaded that could allocate it on the GPU")
     module, device = importlib.import_module(library), model.device if model else None
     if library == "torch" and device is None:
         return module.empty(shape, dtype=getattr(module, name), device="cpu")
     if library == "torch":
-        with module.cuda.stream(module.cuda.ExternalStream(stream, device) if stream else module.cuda.default_stream(device)):
+        with module.cuda.stream(
+            module.cuda.ExternalStream(stream, device) if stream else module.cuda.default_stream(device)
+        ):
             return module.empty(shape, dtype=getattr(module, name), device=device)
     element = getattr(importlib.import_module("ml_dtypes"), name) if name.startswith(("bfloat", "float8")) else name
     if library == "numpy":

@@ -19,7 +19,7 @@ Stream: TypeAlias = Any
 Bool: TypeAlias = bool
 Int: TypeAlias = int
 Float: TypeAlias = float
-Tuple = tuple
+Tuple = tuple  # type: ignore[type-arg]
 minimum, maximum = min, max
 
 _ERRORS = {1: TypeError, 2: ValueError}
@@ -61,7 +61,9 @@ class Scalar:
         if not isinstance(value, (int, numbers.Integral)) and type(value).__name__ not in ("bool", "bool_"):
             raise TypeError(f"{kernel}: {self.name} must be {self.declared}, an integer, but is {type(value).__name__}")
         if not self.lowest <= (whole := int(value)) <= self.highest:
-            raise ValueError(f"{kernel}: {self.name} must be {self.declared}, from {self.lowest} to {self.highest}, but is {whole}")
+            raise ValueError(
+                f"{kernel}: {self.name} must be {self.declared}, from {self.lowest} to {self.highest}, but is {whole}"
+            )
         return whole
 
 
@@ -89,11 +91,18 @@ class Library:
         self.torch_namespace = torch_namespace
 
     def _function(self, name: str, *argument_types: Any) -> Any:
-        function = self.native[f"{self.name}_{name}"]
+        function: Any = self.native[f"{self.name}_{name}"]
         function.argtypes = argument_types or None
         return function
 
-    def add(self, number: int, name: str, tensors: list[Tensor], scalars: list[Scalar], shapes: Callable[..., list[list[int]]]) -> "Kernel":
+    def add(
+        self,
+        number: int,
+        name: str,
+        tensors: list[Tensor],
+        scalars: list[Scalar],
+        shapes: Callable[..., list[list[int]]],
+    ) -> "Kernel":
         self.kernels[name] = Kernel(self, number, name, tensors, scalars, shapes)
         return self.kernels[name]
 
@@ -138,10 +147,25 @@ class _TorchShortcuts:
 
 class Kernel:
     def __init__(
-        self, library: Library, number: int, name: str, tensors: list[Tensor], scalars: list[Scalar], shapes: Callable[..., list[list[int]]]
+        self,
+        library: Library,
+        number: int,
+        name: str,
+        tensors: list[Tensor],
+        scalars: list[Scalar],
+        shapes: Callable[..., list[list[int]]],
     ) -> None:
-        self.library, self.number, self.name, self.tensors, self.scalars, self.shapes = library, number, name, tensors, scalars, shapes
-        self.op_name = f"{name}_op" if name == "name" or name.startswith("_") else name  # torch.ops has its own uses for these
+        self.library, self.number, self.name, self.tensors, self.scalars, self.shapes = (
+            library,
+            number,
+            name,
+            tensors,
+            scalars,
+            shapes,
+        )
+        self.op_name = (
+            f"{name}_op" if name == "name" or name.startswith("_") else name
+        )  # torch.ops has its own uses for these
         self.given = [tensor for tensor in tensors if tensor.role != "output"]
         self.outputs = tensors[len(self.given) :]
         self.first_written = sum(tensor.role == "input" for tensor in tensors)
@@ -154,7 +178,9 @@ class Kernel:
         if torch is not None and torch.compiler.is_compiling():
             return _torch.call_traced(self, given, scalars, outputs, stream)
         if scalars:
-            scalars = tuple(scalar.converted(value, self.name) for scalar, value in zip(self.scalars, scalars, strict=True))
+            scalars = tuple(
+                scalar.converted(value, self.name) for scalar, value in zip(self.scalars, scalars, strict=True)
+            )
         if torch is not None and stream is None and given and not self.library.simulated:
             if self.torch is None:
                 self.torch = _TorchShortcuts(torch)
@@ -183,7 +209,9 @@ class Kernel:
         if outputs and outputs[0] is None:
             if any(type(tensor) not in types for tensor in given) or any(output is not None for output in outputs):
                 return None
-            layouts = self.output_layouts([codes[tensor.dtype] for tensor in given], [tensor.shape for tensor in given], scalars)
+            layouts = self.output_layouts(
+                [codes[tensor.dtype] for tensor in given], [tensor.shape for tensor in given], scalars
+            )
             outputs = tuple(first.new_empty(shape, dtype=torch.dtypes[dtype]) for dtype, shape in layouts)
             written = given[self.first_written :]
         words = [self.number, -1, 0, torch.stream_of(device), len(scalars), *scalars]  # type: ignore[misc]
@@ -196,7 +224,9 @@ class Kernel:
         torch.mark_written(written)
         return status, outputs
 
-    def output_layouts(self, dtypes: Sequence[int], shapes: Sequence[Sequence[int]], scalars: Sequence[Any]) -> list[Layout]:
+    def output_layouts(
+        self, dtypes: Sequence[int], shapes: Sequence[Sequence[int]], scalars: Sequence[Any]
+    ) -> list[Layout]:
         """The dtypes and shapes of the outputs. What is wrong with the inputs is left for the library to say."""
         variants: dict[str | None, int] = {}
         whole = []
@@ -212,10 +242,21 @@ class Kernel:
             layouts.append((dtype, [n if n >= 0 else 0 for n in ([*shape[:-1], shape[-1] // 2] if packed else shape)]))
         return layouts
 
-    def invoke(self, views: Sequence[View], scalars: Sequence[Any], stream: int = 0, schedule: int = -1, only_check: bool = False) -> None:
+    def invoke(
+        self,
+        views: Sequence[View],
+        scalars: Sequence[Any],
+        stream: int = 0,
+        schedule: int = -1,
+        only_check: bool = False,
+    ) -> None:
         """`schedule` is the number of one that must be taken if the arguments meet its needs."""
-        words = [word for view in views for word in (view.address, view.dtype, len(view.shape), *view.shape, *view.strides)]
-        frame = struct.pack(f"{self.header}{len(words)}q", self.number, schedule, only_check, stream, len(scalars), *scalars, *words)
+        words = [
+            word for view in views for word in (view.address, view.dtype, len(view.shape), *view.shape, *view.strides)
+        ]
+        frame = struct.pack(
+            f"{self.header}{len(words)}q", self.number, schedule, only_check, stream, len(scalars), *scalars, *words
+        )
         self.library.check(self.library.invoke(frame))
 
     def _call(self, given: tuple[Any, ...], scalars: tuple[Any, ...], outputs: tuple[Any, ...], stream: Any) -> Any:
@@ -250,7 +291,9 @@ class Kernel:
         if tensor.role != "input" and not view.writable:
             raise ValueError(f"{subject} is written, but this array is read-only")
         if self.library.simulated and view.device is not None:
-            raise ValueError(f"{subject} is on a GPU, but this library was built for the simulator, which takes host memory")
+            raise ValueError(
+                f"{subject} is on a GPU, but this library was built for the simulator, which takes host memory"
+            )
         return view
 
     def _invoke_with_copies(self, views: list[View], scalars: tuple[Any, ...], stream: int) -> None:

@@ -40,25 +40,37 @@ def _define(torch: Any, namespace: str, kernel: "Kernel") -> None:
         dtypes = [DTYPE_CODES[str(tensor.dtype).removeprefix("torch.")] for tensor in tensors]
         layouts = kernel.output_layouts(dtypes, [tensor.shape for tensor in tensors], values[count:])
         device = tensors[0].device if tensors else home
-        return tuple(torch.empty(shape, dtype=getattr(torch, DTYPE_NAMES[dtype]), device=device) for dtype, shape in layouts)
+        return tuple(
+            torch.empty(shape, dtype=getattr(torch, DTYPE_NAMES[dtype]), device=device) for dtype, shape in layouts
+        )
 
     def run(*values: Any) -> Any:
         with torch.no_grad():
-            return kernel(values[:count], values[count:], (None,) * len(kernel.outputs) if count else empty_outputs(*values), None)
+            return kernel(
+                values[:count], values[count:], (None,) * len(kernel.outputs) if count else empty_outputs(*values), None
+            )
 
     def fake(*values: Any) -> Any:
         return kernel.result(empty_outputs(*values))
 
     mutated = [name for name, tensor in zip(names, kernel.given, strict=False) if tensor.role == "update"]
-    torch.library.custom_op(f"{namespace}::{kernel.op_name}", run, mutates_args=mutated, schema=schema).register_fake(fake)
+    torch.library.custom_op(f"{namespace}::{kernel.op_name}", run, mutates_args=mutated, schema=schema).register_fake(
+        fake
+    )
 
 
-def call_traced(kernel: "Kernel", given: tuple[Any, ...], scalars: tuple[Any, ...], outputs: tuple[Any, ...], stream: Any) -> Any:
+def call_traced(
+    kernel: "Kernel", given: tuple[Any, ...], scalars: tuple[Any, ...], outputs: tuple[Any, ...], stream: Any
+) -> Any:
     torch = sys.modules["torch"]
     if stream is not None:
         raise ValueError(f"{kernel.name}: under torch.compile, a kernel runs on the current stream")
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given):
-        raise ValueError(f"{kernel.name}: an argument requires a gradient, which a kernel would lose; use torch.no_grad()")
+        raise ValueError(
+            f"{kernel.name}: an argument requires a gradient, which a kernel would lose; use torch.no_grad()"
+        )
     result = getattr(getattr(torch.ops, kernel.library.torch_namespace()), kernel.op_name)(*given, *scalars)
     results = (result,) if len(outputs) == 1 else result or ()
-    return kernel.result(tuple(new if old is None else old.copy_(new) for old, new in zip(outputs, results, strict=True)))
+    return kernel.result(
+        tuple(new if old is None else old.copy_(new) for old, new in zip(outputs, results, strict=True))
+    )

@@ -9,7 +9,16 @@ from kernloom.build import toolchain
 from kernloom.build.settings import Settings
 from kernloom.build.sources import Sources, digest
 
-_HOST_FLAGS = ("-std=c++17", "-fPIC", "-fvisibility=hidden", "-fno-gnu-unique", "-fno-strict-aliasing", "-fwrapv", "-w", "-Iinclude")
+_HOST_FLAGS = (
+    "-std=c++17",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-fno-gnu-unique",
+    "-fno-strict-aliasing",
+    "-fwrapv",
+    "-w",
+    "-Iinclude",
+)
 _INCLUDE = re.compile(r'^#include [<"](.+?)[>"]', re.MULTILINE)
 
 
@@ -25,7 +34,9 @@ class Command:
 
 
 def all_files(sources: Sources) -> dict[str, str]:
-    return sources["files"] | {path: text for record in sources["kernels"].values() for path, text in record["files"].items()}
+    return sources["files"] | {
+        path: text for record in sources["kernels"].values() for path, text in record["files"].items()
+    }
 
 
 def commands_for(settings: Settings, sources: Sources) -> list[Command]:
@@ -40,24 +51,65 @@ def commands_for(settings: Settings, sources: Sources) -> list[Command]:
         included = (
             found
             for header in _INCLUDE.findall(files[path])
-            for found in (f"include/{header}", str(folder.parent / header[3:] if header.startswith("../") else folder / header))
+            for found in (
+                f"include/{header}",
+                str(folder.parent / header[3:] if header.startswith("../") else folder / header),
+            )
         )
         return digest(files[path], *(content(found) for found in included if found in files and found != path))
 
-    def compiled(label: str, tool: toolchain.Tool, flags: list[str], source: str, products: list[str], located: tuple[str, ...] = ()) -> Command:
+    def compiled(
+        label: str,
+        tool: toolchain.Tool,
+        flags: list[str],
+        source: str,
+        products: list[str],
+        located: tuple[str, ...] = (),
+    ) -> Command:
         """`located` are flags that hold a path of this machine, and so stay out of the signature."""
         arguments = [*settings.launcher, tool.path, *located, *flags, source, "-o", products[0]]
-        return Command(label, products, arguments, digest(tool.version, cxx.version, *flags, content(source)), [], source, owners.get(source))
+        return Command(
+            label,
+            products,
+            arguments,
+            digest(tool.version, cxx.version, *flags, content(source)),
+            [],
+            source,
+            owners.get(source),
+        )
 
     commands = []
     for image, (source, arch) in sources["images"].items():
-        flags = ["-cubin", f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}", "-std=c++17", "-Iinclude", "-w", "-Xptxas=-v", *settings.nvcc_flags]
-        commands.append(compiled(f"nvcc  {source} ({arch})", toolchain.nvcc(), flags, source, [image, f"{image}.log"], ("-ccbin", cxx.path)))
+        flags = [
+            "-cubin",
+            f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}",
+            "-std=c++17",
+            "-Iinclude",
+            "-w",
+            "-Xptxas=-v",
+            *settings.nvcc_flags,
+        ]
+        commands.append(
+            compiled(
+                f"nvcc  {source} ({arch})",
+                toolchain.nvcc(),
+                flags,
+                source,
+                [image, f"{image}.log"],
+                ("-ccbin", cxx.path),
+            )
+        )
     commands.sort(key=lambda command: -len(files[str(command.source)]))
     objects = []
     for source in sorted(path for path in files if path.endswith(".cpp")):
         objects.append(f".build/{'kernels' if source in owners else 'runtime'}/{PurePosixPath(source).stem}.o")
-        level = "-O1" if source in owners or source.endswith("library.cpp") else "-O3" if source.endswith("tensor_cores.cpp") else "-O2"
+        level = (
+            "-O1"
+            if source in owners or source.endswith("library.cpp")
+            else "-O3"
+            if source.endswith("tensor_cores.cpp")
+            else "-O2"
+        )
         flags = [*_HOST_FLAGS, level, f"-DKERNLOOM_LIBRARY=library_{name}", "-c"]
         located = ("-isystem", toolchain.cuda_headers()) if source.endswith("cuda_driver.cpp") else ()
         commands.append(compiled(f"c++   {source}", cxx, flags, source, objects[-1:], located))
@@ -65,13 +117,46 @@ def commands_for(settings: Settings, sources: Sources) -> list[Command]:
         # Not through the launcher: a compiler cache would not see the images that the file embeds.
         objects.append(".build/runtime/images.o")
         arguments = [cxx.path, "-c", "src/runtime/images.s", "-o", objects[-1]]
-        commands.append(Command("embed the compiled kernels", objects[-1:], arguments, digest(cxx.version, files["src/runtime/images.s"]), list(sources["images"])))
+        commands.append(
+            Command(
+                "embed the compiled kernels",
+                objects[-1:],
+                arguments,
+                digest(cxx.version, files["src/runtime/images.s"]),
+                list(sources["images"]),
+            )
+        )
     shared, static = f"lib/lib{name}.so", f"lib/lib{name}.a"
-    link = ["-shared", f"-Wl,-soname,lib{name}.so", "-Wl,--version-script=src/runtime/exports.map", "-Wl,-z,defs", "-static-libstdc++", "-static-libgcc", "-Wl,--gc-sections", *objects, "-ldl", "-pthread", "-o", shared]
+    link = [
+        "-shared",
+        f"-Wl,-soname,lib{name}.so",
+        "-Wl,--version-script=src/runtime/exports.map",
+        "-Wl,-z,defs",
+        "-static-libstdc++",
+        "-static-libgcc",
+        "-Wl,--gc-sections",
+        *objects,
+        "-ldl",
+        "-pthread",
+        "-o",
+        shared,
+    ]
     archiver = toolchain.program("ar", "AR")
     return [
         *commands,
-        Command(f"link  {shared}", [shared], [cxx.path, *link], digest(cxx.version, *link, files["src/runtime/exports.map"]), objects),
-        Command(f"ar    {static}", [static], [archiver.path, "qcsD", static, *objects], digest(archiver.version, *objects), objects),
+        Command(
+            f"link  {shared}",
+            [shared],
+            [cxx.path, *link],
+            digest(cxx.version, *link, files["src/runtime/exports.map"]),
+            objects,
+        ),
+        Command(
+            f"ar    {static}",
+            [static],
+            [archiver.path, "qcsD", static, *objects],
+            digest(archiver.version, *objects),
+            objects,
+        ),
         Command(f"copy  python/{name}/lib{name}.so", [f"python/{name}/lib{name}.so"], [], "", [shared]),
     ]

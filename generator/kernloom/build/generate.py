@@ -26,7 +26,9 @@ def read_specs(paths: Iterable[Path], faults: Faults, overlays: bool = True) -> 
     return specs
 
 
-def plan_specs(paths: Iterable[Path], architectures: Sequence[Architecture], overlays: bool = True) -> tuple[list[KernelPlan], list[str]]:
+def plan_specs(
+    paths: Iterable[Path], architectures: Sequence[Architecture], overlays: bool = True
+) -> tuple[list[KernelPlan], list[str]]:
     """Makes every build-time check. Gives the plans and the notices."""
     faults = Faults()
     specs = read_specs(paths, faults, overlays)
@@ -35,7 +37,10 @@ def plan_specs(paths: Iterable[Path], architectures: Sequence[Architecture], ove
         with faults.gathered():
             plans.append(plan_kernel(kernel, architectures))
     faults.raise_any()
-    return plans, [*specs.notices, *(_notice(str(plan.kernel.name.at), plan.name, text) for plan in plans for text in plan.notices)]
+    return plans, [
+        *specs.notices,
+        *(_notice(str(plan.kernel.name.at), plan.name, text) for plan in plans for text in plan.notices),
+    ]
 
 
 def _notice(place: str, kernel: str, text: str) -> str:
@@ -64,7 +69,11 @@ def generate(settings: Settings, options: str, known: Mapping[str, KernelRecord]
             continue
         with faults.gathered():
             is_known = name in known and known[name]["key"] == key
-            kernels[name] = known[name] if is_known else kernel_record(plan_kernel(kernel, settings.architectures, settings.built_ins), settings, key)
+            kernels[name] = (
+                known[name]
+                if is_known
+                else kernel_record(plan_kernel(kernel, settings.architectures, settings.built_ins), settings, key)
+            )
     faults.found.sort(key=lambda fault: (fault.at.path, fault.at.offset))
     faults.raise_any()
     places = {kernel.name.value: str(kernel.name.at) for kernel in specs.kernels}
@@ -78,6 +87,9 @@ def generate(settings: Settings, options: str, known: Mapping[str, KernelRecord]
         "files": runtime_files(settings.name, settings.simulated)
         | library_files(settings.name, parts, words, settings.architectures, settings.simulated),
         "images": {path: [source, arch.name] for path, (_, source, arch) in compiled.items()},
-        "notices": [*specs.notices, *(_notice(places[name], name, text) for name, record in kernels.items() for text in record["notices"])],
+        "notices": [
+            *specs.notices,
+            *(_notice(places[name], name, text) for name, record in kernels.items() for text in record["notices"]),
+        ],
         "places": places,
     }

@@ -25,12 +25,18 @@ def cache_folder() -> Path:
     return Path(os.environ.get("KERNLOOM_CACHE") or Path(home, "kernloom")).absolute()
 
 
-def local_settings(specs: Iterable[str | os.PathLike[str]], target: str | None, arch: str | None, only: Iterable[str] | None = None) -> Settings:
+def local_settings(
+    specs: Iterable[str | os.PathLike[str]], target: str | None, arch: str | None, only: Iterable[str] | None = None
+) -> Settings:
     """For this machine: its GPU if it has one, and else the simulator."""
     paths = tuple(map(Path, specs))
     gpu = first_gpu() if target != "sim" else None
     if arch is None:
-        fitting = [name for name, known in ARCHITECTURES.items() if gpu and known.capability // 10 == gpu.capability // 10 and known.capability <= gpu.capability]
+        fitting = [
+            name
+            for name, known in ARCHITECTURES.items()
+            if gpu and known.capability // 10 == gpu.capability // 10 and known.capability <= gpu.capability
+        ]
         arch = fitting[-1] if fitting else DEFAULT_ARCH
     target = target or ("cuda" if gpu else "sim")
     key = digest(*map(os.path.abspath, paths), target, arch, *(only or ()))[:16]
@@ -49,8 +55,12 @@ def import_built(out: Path, name: str = "kernels") -> ModuleType:
     with lock_folder(out / ".build"), tempfile.TemporaryDirectory(dir=out / ".build") as folder:
         module_name = f"{name}_{digest(*(path.read_bytes() for path in sorted(package.glob('*.*'))))[:16]}"
         if module_name not in sys.modules:
-            copy = Path(shutil.copytree(package, Path(folder, module_name), ignore=shutil.ignore_patterns("__pycache__")))
-            spec = importlib.util.spec_from_file_location(module_name, copy / "__init__.py", submodule_search_locations=[str(copy)])
+            copy = Path(
+                shutil.copytree(package, Path(folder, module_name), ignore=shutil.ignore_patterns("__pycache__"))
+            )
+            spec = importlib.util.spec_from_file_location(
+                module_name, copy / "__init__.py", submodule_search_locations=[str(copy)]
+            )
             assert spec and spec.loader
             module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from kernloom.build.commands import Command
 from kernloom.build.settings import Settings
 
-_BODY_ERROR = re.compile(r"^(?:\S*/)?(body (\w+) (\d+)|end of the body)(?:\((\d+)\)|:(\d+)(?::(\d+))?): (?:fatal |catastrophic )?error[^:]*: (.*)", re.MULTILINE)
+_BODY_ERROR = re.compile(
+    r"^(?:\S*/)?(body (\w+) (\d+)|end of the body)(?:\((\d+)\)|:(\d+)(?::(\d+))?): (?:fatal |catastrophic )?error[^:]*: (.*)",
+    re.MULTILINE,
+)
 _BODY_MENTION = re.compile(r'body (\w+) (\d+)(?:"|:(\d+)|\((\d+))')
 
 
@@ -28,9 +31,13 @@ def warnings_in(log: str, place: str) -> list[str]:
     warnings = []
     for kernel, usage in usage_of(log).items():
         if usage.spilled_bytes:
-            warnings.append(f"{place}: warning: {kernel} runs out of registers and spills {usage.spilled_bytes} bytes, which slows it; try a smaller tile or unroll")
+            warnings.append(
+                f"{place}: warning: {kernel} runs out of registers and spills {usage.spilled_bytes} bytes, which slows it; try a smaller tile or unroll"
+            )
         if usage.serialised:
-            warnings.append(f"{place}: warning: the compiler serialised the wgmmas of {kernel}, which slows it; try a smaller tile or a simpler epilogue")
+            warnings.append(
+                f"{place}: warning: the compiler serialised the wgmmas of {kernel}, which slows it; try a smaller tile or a simpler epilogue"
+            )
     return warnings
 
 
@@ -43,7 +50,12 @@ def failure_report(command: Command, output: str, settings: Settings) -> str:
         return located
     lines = [line for line in output.splitlines() if line.strip()]
     errors = [line for line in lines if re.search(r"error|fatal|undefined", line, re.IGNORECASE)]
-    return "\n".join([f"error: `{' '.join(command.label.split())}` failed:", *(f"    {line[:300]}" for line in (errors or lines)[:8])])
+    return "\n".join(
+        [
+            f"error: `{' '.join(command.label.split())}` failed:",
+            *(f"    {line[:300]}" for line in (errors or lines)[:8]),
+        ]
+    )
 
 
 def _body_faults(output: str, settings: Settings) -> str:
@@ -54,7 +66,13 @@ def _body_faults(output: str, settings: Settings) -> str:
     first = re.search(r"error[^:]*: (.*)", output)
     if not found and first:  # it arose in a header, on behalf of a body
         mention, line = _BODY_MENTION.search(output), re.search(r"at line (\d+) of .*?body (\w+) (\d+)", output)
-        found = [(line[2], line[3], line[1], None, first[1])] if line else [(mention[1], mention[2], mention[3] or mention[4] or "1", None, first[1])] if mention else []
+        found = (
+            [(line[2], line[3], line[1], None, first[1])]
+            if line
+            else [(mention[1], mention[2], mention[3] or mention[4] or "1", None, first[1])]
+            if mention
+            else []
+        )
     kernels = {kernel.name.value: kernel for kernel in load_specs(settings.specs, Faults()).kernels} if found else {}
     faults = []
     for name, number, line_number, column, message in found[:10]:

@@ -27,8 +27,14 @@ class Settings:
     built_ins: bool = True  # without them, a kernel has only its author's schedules
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,60}", self.name) or keyword.iskeyword(self.name) or self.name in _NOT_LIBRARY_NAMES:
-            raise KernloomError(f"error: `{self.name}` cannot name a library: it must be an identifier that C++ and Python leave free")
+        if (
+            not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,60}", self.name)
+            or keyword.iskeyword(self.name)
+            or self.name in _NOT_LIBRARY_NAMES
+        ):
+            raise KernloomError(
+                f"error: `{self.name}` cannot name a library: it must be an identifier that C++ and Python leave free"
+            )
         if self.target not in TARGETS:
             raise KernloomError(f"error: unknown target `{self.target}`; choose cuda or sim")
         try:

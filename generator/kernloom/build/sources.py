@@ -33,7 +33,9 @@ class Sources(TypedDict):
 
 
 def digest(*parts: str | bytes) -> str:
-    return hashlib.sha256(b"\0".join(part if isinstance(part, bytes) else part.encode(errors="surrogateescape") for part in parts)).hexdigest()
+    return hashlib.sha256(
+        b"\0".join(part if isinstance(part, bytes) else part.encode(errors="surrogateescape") for part in parts)
+    ).hexdigest()
 
 
 def file_digest(path: str) -> str | None:
@@ -58,7 +60,14 @@ def library_sources(settings: Settings) -> tuple[Sources, bool]:
     """Also says whether they were generated anew."""
     specs = find_specs(settings.specs)
     record_path = settings.state / "sources.json"
-    options = digest(generator_digest(), settings.name, settings.target, settings.arch, str(settings.overlays), str(settings.built_ins))
+    options = digest(
+        generator_digest(),
+        settings.name,
+        settings.target,
+        settings.arch,
+        str(settings.overlays),
+        str(settings.built_ins),
+    )
     key = digest(options, *settings.only, *map(os.path.abspath, specs))
     known: Sources = read_record(record_path)
     if known.get("key") == key and all(file_digest(path) == seen for path, seen in known["inputs"].items()):
@@ -66,7 +75,10 @@ def library_sources(settings: Settings) -> tuple[Sources, bool]:
     from kernloom.build.generate import generate  # its imports take longer than all else in a build with nothing to do
 
     # Hashes are taken first, so that a file edited meanwhile is read again next time.
-    watched = [*known.get("inputs", ()), *(os.path.abspath(path) for spec in specs for path in (spec, overlay_of(spec)))]
+    watched = [
+        *known.get("inputs", ()),
+        *(os.path.abspath(path) for spec in specs for path in (spec, overlay_of(spec))),
+    ]
     before = {path: file_digest(path) for path in watched}
     sources = generate(settings, options, known.get("kernels", {}))
     sources["key"] = key

@@ -19,7 +19,13 @@ project(out="#", nests=False, **options)
 """
 
 
-def build(settings: Settings, jobs: int | None = None, quiet: bool = False, cache: Path | None = None, keep_going: bool = False) -> str:
+def build(
+    settings: Settings,
+    jobs: int | None = None,
+    quiet: bool = False,
+    cache: Path | None = None,
+    keep_going: bool = False,
+) -> str:
     """With `quiet`, returns the notices and warnings instead of printing them, and raises the errors."""
     settings.out.mkdir(parents=True, exist_ok=True)
     options = {
@@ -32,7 +38,15 @@ def build(settings: Settings, jobs: int | None = None, quiet: bool = False, cach
         "overlays": settings.overlays,
         "built_ins": settings.built_ins,
     } | ({"cache": str(cache)} if cache and "KERNLOOM_BUILD_CACHE" not in os.environ else {})
-    path = os.pathsep.join(filter(None, [str(PACKAGE.parent), *map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))]))
+    path = os.pathsep.join(
+        filter(
+            None,
+            [
+                str(PACKAGE.parent),
+                *map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))),
+            ],
+        )
+    )
     flags = ["-Q", "-f", "-", "--no-site-dir", *["-s"] * quiet, *["-k"] * keep_going, *([f"-j{jobs}"] if jobs else [])]
     result = subprocess.run(
         [sys.executable, "-P", "-m", "SCons", *flags],
@@ -44,7 +58,11 @@ def build(settings: Settings, jobs: int | None = None, quiet: bool = False, cach
         errors="replace",
         check=False,
     )
-    messages = "\n".join(line for line in (result.stderr or "").splitlines() if not line.startswith("scons: ***") or "Error 1" not in line)
+    messages = "\n".join(
+        line
+        for line in (result.stderr or "").splitlines()
+        if not line.startswith("scons: ***") or "Error 1" not in line
+    )
     if result.returncode:
         raise KernloomError(messages)
     return messages

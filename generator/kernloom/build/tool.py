@@ -85,7 +85,10 @@ def _kernloom_library(
     """Builds `specs`, which are files or folders, into `out`, which is out/NAME if left out."""
     try:
         settings = Settings(
-            tuple(Path(env.fs.Entry(os.fspath(spec) if isinstance(spec, Path) else spec).srcnode().abspath) for spec in (specs if isinstance(specs, (list, tuple)) else [specs])),
+            tuple(
+                Path(env.fs.Entry(os.fspath(spec) if isinstance(spec, Path) else spec).srcnode().abspath)
+                for spec in (specs if isinstance(specs, (list, tuple)) else [specs])
+            ),
             Path(env.fs.Dir(os.fspath(out) if isinstance(out, Path) else out or f"out/{name}").abspath),
             name,
             target,
@@ -136,7 +139,9 @@ def _declare(env: Any, settings: Settings) -> Library:
     if GetOption("clean"):
         env.Clean(products, [folder.File(path) for path in files])
     lib = folder.Dir("lib")
-    return Library(name, lib.File(f"lib{name}.so"), lib.File(f"lib{name}.a"), folder.Dir("include"), lib, folder.Dir("python"))
+    return Library(
+        name, lib.File(f"lib{name}.so"), lib.File(f"lib{name}.a"), folder.Dir("include"), lib, folder.Dir("python")
+    )
 
 
 def _compilation_database(commands: list[Command], out: Path) -> str:
@@ -155,7 +160,15 @@ def _run(command: Command, settings: Settings, sources: Sources) -> int:
         if not command.arguments:
             shutil.copy(out / command.needs[0], out / command.products[0])
             return 0
-        result = subprocess.run(command.arguments, cwd=out, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace", check=False)
+        result = subprocess.run(
+            command.arguments,
+            cwd=out,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            check=False,
+        )
         if result.returncode:
             print(failure_report(command, result.stdout, settings), file=sys.stderr)
             return 1

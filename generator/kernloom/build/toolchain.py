@@ -47,10 +47,16 @@ def nvcc() -> Tool:
     """From CUDA_HOME, PATH or the `cuda` extra, in that order."""
     if home := os.environ.get("CUDA_HOME"):
         if not os.path.isfile(path := os.path.join(home, "bin", "nvcc")):
-            raise KernloomError(f"error: CUDA_HOME is {home}, but there is no {path}\n  fix: correct CUDA_HOME, or unset it")
+            raise KernloomError(
+                f"error: CUDA_HOME is {home}, but there is no {path}\n  fix: correct CUDA_HOME, or unset it"
+            )
     else:
         package = importlib.util.find_spec("nvidia")
-        wheels = [str(found) for folder in (package.submodule_search_locations or () if package else ()) for found in Path(folder).glob("cu*/bin/nvcc")]
+        wheels = [
+            str(found)
+            for folder in (package.submodule_search_locations or () if package else ())
+            for found in Path(folder).glob("cu*/bin/nvcc")
+        ]
         path = next(filter(None, [shutil.which("nvcc"), *wheels]), "")
     if not path:
         fix = 'run `pip install ".[cuda]"` in Kernloom\'s folder, or set CUDA_HOME; `target=sim` needs no nvcc'
@@ -58,13 +64,21 @@ def nvcc() -> Tool:
     tool = Tool(os.path.abspath(path), _version(path))
     release = re.search(r"release (\d+)\.(\d+)", tool.version)
     if release and (int(release[1]), int(release[2])) < _OLDEST_NVCC:
-        raise KernloomError(f"error: {path} is {release[0]}, and 12.4 or later is needed\n  fix: set CUDA_HOME to a newer toolkit")
+        raise KernloomError(
+            f"error: {path} is {release[0]}, and 12.4 or later is needed\n  fix: set CUDA_HOME to a newer toolkit"
+        )
     return tool
 
 
 @cache
 def cuda_headers() -> str:
     """nvcc may be a wrapper script, so it is asked where it lives."""
-    plan = subprocess.run([nvcc().path, "--dryrun", "-E", "-x", "cu", os.devnull], capture_output=True, text=True, errors="replace", check=False)
+    plan = subprocess.run(
+        [nvcc().path, "--dryrun", "-E", "-x", "cu", os.devnull],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
     top = re.search(r"^#\$ TOP=(.*)", plan.stderr, re.MULTILINE)
     return os.path.normpath(os.path.join(top[1] if top else Path(nvcc().path).resolve().parent.parent, "include"))

@@ -28,13 +28,21 @@ class Argument:
     def scalar_type(self) -> DType:
         """The type that carries a scalar of any of its variants."""
         if any(dtype.is_float for dtype in self.types):
-            return F64 if F64 in self.types or not all(dtype.is_float for dtype in self.types) else self.types[0].computed
+            return (
+                F64 if F64 in self.types or not all(dtype.is_float for dtype in self.types) else self.types[0].computed
+            )
         return self.types[0] if len(self.types) == 1 else U64 if U64 in self.types else I64
 
     @property
     def c_type(self) -> str:
         dtype = self.scalar_type
-        return "bool" if dtype is BOOL else ("double" if dtype is F64 else "float") if dtype.is_float else f"{dtype.long_name}_t"
+        return (
+            "bool"
+            if dtype is BOOL
+            else ("double" if dtype is F64 else "float")
+            if dtype.is_float
+            else f"{dtype.long_name}_t"
+        )
 
     @property
     def python_type(self) -> str:
@@ -51,7 +59,13 @@ class Argument:
 def arguments_of(signature: Signature) -> list[Argument]:
     c_names = names.public(parameter.name for parameter in signature.parameters)
     return [
-        Argument(p, (p.dtype,) if isinstance(p.dtype, DType) else tuple(t for t in signature.variants[p.dtype] if isinstance(t, DType)), c_names[p.name])
+        Argument(
+            p,
+            (p.dtype,)
+            if isinstance(p.dtype, DType)
+            else tuple(t for t in signature.variants[p.dtype] if isinstance(t, DType)),
+            c_names[p.name],
+        )
         for p in signature.parameters
     ]
 
@@ -65,12 +79,19 @@ def _python_size(expr: Expr) -> str:
     if not expr.args:
         return show(expr, names.local)
     symbol = {"add": "+", "subtract": "-", "negate": "-", "multiply": "*", "floor_divide": "//", "modulo": "%"}[expr.op]
-    return f"({symbol}{_python_size(expr.args[0])})" if expr.op == "negate" else "(" + f" {symbol} ".join(map(_python_size, expr.args)) + ")"
+    return (
+        f"({symbol}{_python_size(expr.args[0])})"
+        if expr.op == "negate"
+        else "(" + f" {symbol} ".join(map(_python_size, expr.args)) + ")"
+    )
 
 
 def description(kernel: Kernel, signature: Signature) -> str:
     lines = [f"{p.name}: {p.declared}{'' if p.role == 'input' else f' ({p.role})'}" for p in signature.parameters]
-    lines += [f"{name} is {' or '.join(str(choice).lower() for choice in choices)}" for name, choices in signature.variants.items()]
+    lines += [
+        f"{name} is {' or '.join(str(choice).lower() for choice in choices)}"
+        for name, choices in signature.variants.items()
+    ]
     lines += [f"requires {' '.join(condition.value.split())}" for condition in kernel.requires]
     return "\n".join([kernel.doc or f"The kernel {kernel.name}.", "", *lines])
 

@@ -48,7 +48,13 @@ class Context:
 
     def body_names(self, option: Option) -> dict[str, str]:
         program = self.variant.program
-        own = [*program.tensors, *self.plan.signature.sizes, *program.scalars, *program.choices, *getattr(option, "mmas", ())]
+        own = [
+            *program.tensors,
+            *self.plan.signature.sizes,
+            *program.scalars,
+            *program.choices,
+            *getattr(option, "mmas", ()),
+        ]
         return names.public(dict.fromkeys(own), [f"{tensor.name}_map" for tensor in getattr(option, "maps", ())])
 
 
@@ -63,13 +69,19 @@ def image_symbol(library: str, kernel: str, arch: Architecture) -> str:
 def kernel_files(plan: KernelPlan, library: str, simulated: bool) -> dict[str, str]:
     files = {}
     architectures = list(plan.variants)
-    contexts = {arch: [Context(plan, arch, variant, simulated) for variant in variants] for arch, variants in plan.variants.items()}
+    contexts = {
+        arch: [Context(plan, arch, variant, simulated) for variant in variants]
+        for arch, variants in plan.variants.items()
+    }
     for arch, variants in plan.variants.items():
         options = [option for variant in variants for option in variant.launched]
         instructions = {mma.name: mma for option in options for mma in option.instructions}
         for name, mma in instructions.items():
             files[f"include/kernloom/ptx/{name}.cuh"] = render("instruction", mma=mma, simulated=simulated)
-        headers = sorted({header for option in options for header in _HEADERS[option.family]} | {f"ptx/{name}" for name in instructions})
+        headers = sorted(
+            {header for option in options for header in _HEADERS[option.family]}
+            | {f"ptx/{name}" for name in instructions}
+        )
         source = render("kernel.cu", plan=plan, arch=arch, contexts=contexts[arch], headers=headers)
         files[f"src/{source_name(plan.name, arch, architectures)}.cu"] = indented(source)
     signature = plan.signature
@@ -98,7 +110,10 @@ def kernel_files(plan: KernelPlan, library: str, simulated: bool) -> dict[str, s
         scalars=scalars,
         scalar_value=scalar_value,
         aliases=[
-            [replace(alias, in_place=all(alias in other.aliases for other in plans) and alias.in_place) for alias in plans[0].aliases]
+            [
+                replace(alias, in_place=all(alias in other.aliases for other in plans) and alias.in_place)
+                for alias in plans[0].aliases
+            ]
             for plans in zip(*plan.variants.values(), strict=True)
         ],
     )

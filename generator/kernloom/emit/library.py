@@ -21,18 +21,28 @@ def runtime_files(name: str, simulated: bool) -> dict[str, str]:
         relative = path.relative_to(root).as_posix()
         if relative.startswith(("kernloom/ptx/", "kernloom/host/cuda_") if simulated else "kernloom/sim/"):
             continue
-        where = f"src/runtime/{path.parent.name}_{path.name}" if path.suffix in (".cpp", ".cu") else f"include/{relative.replace('sim/ptx/', 'ptx/')}"
+        where = (
+            f"src/runtime/{path.parent.name}_{path.name}"
+            if path.suffix in (".cpp", ".cu")
+            else f"include/{relative.replace('sim/ptx/', 'ptx/')}"
+        )
         files[where] = path.read_text(encoding="utf-8")
     for path in sorted((PACKAGE / "binding").glob("_[a-z]*.py")):
         files[f"python/{name}/{path.name}"] = path.read_text(encoding="utf-8")
     return files
 
 
-def images(name: str, kernels: Sequence[str], architectures: Sequence[Architecture]) -> dict[str, tuple[str, str, Architecture]]:
+def images(
+    name: str, kernels: Sequence[str], architectures: Sequence[Architecture]
+) -> dict[str, tuple[str, str, Architecture]]:
     """Each compiled image's path, with its symbol, its source and its architecture."""
     found = {}
     for arch in architectures:
-        found[f".build/copy-{arch.name}.cubin"] = (image_symbol(name, "0copy", arch), "src/runtime/kernloom_copy.cu", arch)
+        found[f".build/copy-{arch.name}.cubin"] = (
+            image_symbol(name, "0copy", arch),
+            "src/runtime/kernloom_copy.cu",
+            arch,
+        )
         for kernel in kernels:
             source = f"src/{source_name(kernel, arch, list(architectures))}.cu"
             found[f".build/kernels/{kernel}.{arch.name}.cubin"] = (image_symbol(name, kernel, arch), source, arch)
@@ -40,17 +50,27 @@ def images(name: str, kernels: Sequence[str], architectures: Sequence[Architectu
 
 
 def library_files(
-    name: str, parts: Mapping[str, Mapping[str, str]], words: set[str], architectures: Sequence[Architecture], simulated: bool
+    name: str,
+    parts: Mapping[str, Mapping[str, str]],
+    words: set[str],
+    architectures: Sequence[Architecture],
+    simulated: bool,
 ) -> dict[str, str]:
     """`parts` holds each kernel's `interface_parts`; `words` holds the names of all kernels and their arguments."""
     prefix = "_"
-    while any(word.startswith(prefix) and word[len(prefix) :].startswith(("runtime", "library", "kernel", "shapes")) for word in words):
+    while any(
+        word.startswith(prefix) and word[len(prefix) :].startswith(("runtime", "library", "kernel", "shapes"))
+        for word in words
+    ):
         prefix += "k"
     cpp_names = names.public(parts, ["Buffer", "check"])
 
     def joined(part: str) -> list[str]:
         return [
-            pieces[part].replace(f"{MARK}name", cpp_names[kernel]).replace(f"{MARK}number", str(number)).replace(MARK, prefix)
+            pieces[part]
+            .replace(f"{MARK}name", cpp_names[kernel])
+            .replace(f"{MARK}number", str(number))
+            .replace(MARK, prefix)
             for number, (kernel, pieces) in enumerate(parts.items())
         ]
 
@@ -76,4 +96,6 @@ def library_files(
         "python/pyproject.toml": "pyproject.toml",
         "python/setup.py": "setup.py",
     } | ({} if simulated else {"src/runtime/images.s": "images.s"})
-    return {path: render(f"library/{template}", **values) for path, template in templates.items()} | {f"python/{name}/py.typed": ""}
+    return {path: render(f"library/{template}", **values) for path, template in templates.items()} | {
+        f"python/{name}/py.typed": ""
+    }

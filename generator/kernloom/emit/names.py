@@ -12,7 +12,9 @@ _KEYWORDS = """alignas alignof and_eq asm auto bitand bitor bool case catch char
 _MACROS_AND_TYPES = """errno linux unix i386 stdin stdout stderr offsetof alloca complex imaginary noreturn setjmp
     NULL EOF NAN INFINITY BUFSIZ WEOF EDOM ERANGE EINVAL ENOMEM EPERM EIO std kernloom threadIdx blockIdx blockDim gridDim"""
 _RESERVED = {*_KEYWORDS.split(), *_MACROS_AND_TYPES.split()}
-_MAYBE_RESERVED = re.compile(r"_.*|\w+_t|[A-Z][A-Z0-9]*_[A-Z0-9_]{2,}|E[A-Z]{4,}|kernloom_.*|va_.*|(be|le|hto)\w*(16|32|64)\w*")
+_MAYBE_RESERVED = re.compile(
+    r"_.*|\w+_t|[A-Z][A-Z0-9]*_[A-Z0-9_]{2,}|E[A-Z]{4,}|kernloom_.*|va_.*|(be|le|hto)\w*(16|32|64)\w*"
+)
 
 
 def local(name: str) -> str:
@@ -51,11 +53,15 @@ def comment_lines(text: str) -> list[str]:
 
 
 def c_string(text: str) -> str:
-    plain = "".join(chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\?' else f"\\{byte:03o}" for byte in text.encode())
+    plain = "".join(
+        chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\?' else f"\\{byte:03o}" for byte in text.encode()
+    )
     return f'"{plain}"'
 
 
 def docstring(text: str, indent: str) -> str:
-    escaped = "".join(c if c == "\n" or (c.isprintable() and c not in '\\"') else '\\"' if c == '"' else ascii(c)[1:-1] for c in text)
+    escaped = "".join(
+        c if c == "\n" or (c.isprintable() and c not in '\\"') else '\\"' if c == '"' else ascii(c)[1:-1] for c in text
+    )
     first, *rest = escaped.split("\n")
     return '"""' + "\n".join([first, *(indent + line if line else "" for line in rest)]) + f'\n{indent}"""'

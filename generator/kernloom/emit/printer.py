@@ -19,7 +19,20 @@ from kernloom.plan.lanes import LANE
 _LEAVES = ("const", "size", "scalar", "index", "variable")
 _SYMBOLS = {"and": "&&", "or": "||", "not": "!"}
 _WRAPPING = ("add", "subtract", "multiply", "negate")
-_OPERATORS = (*_WRAPPING, "bit_not", "bit_and", "bit_or", "bit_xor", "and", "or", "not", "less", "at_most", "equal", "unequal")
+_OPERATORS = (
+    *_WRAPPING,
+    "bit_not",
+    "bit_and",
+    "bit_or",
+    "bit_xor",
+    "and",
+    "or",
+    "not",
+    "less",
+    "at_most",
+    "equal",
+    "unequal",
+)
 _LONGEST_INLINE = 90
 
 
@@ -58,7 +71,9 @@ class Printer:
             texts[each] = self._text(each, texts, bind or {})
         return _bare(texts[expr])
 
-    def block(self, roots: Sequence[Expr], bind: Mapping[str, str] | None = None, known: Mapping[Expr, str] | None = None) -> Block:
+    def block(
+        self, roots: Sequence[Expr], bind: Mapping[str, str] | None = None, known: Mapping[Expr, str] | None = None
+    ) -> Block:
         """`bind` spells variables by name; `known` spells whole subtrees that the template has at hand."""
         texts = dict(known or {})
         order = [e for e in walk(*roots, skip=lambda e: e.op in _LEAVES or e in texts) if e not in texts]
@@ -118,23 +133,32 @@ class Printer:
         if expr.value == "rough":
             return f"ptx::{op}({listed})"
         if expr.value == "fast":
-            by_constant = op == "divide" and expr.args[1].op == "const" and 1e-30 < abs(expr.args[1].value) < 1e30
-            return f"({args[0]} * (1 / {args[1]}))" if by_constant else f"fast::{op}({listed})"
+            return f"fast::reciprocal({_bare(args[1])})" if op == "divide" else f"fast::{op}({listed})"
         narrow = all(map(self._fits_32_bits, expr.args))
         if BUILTINS[op].gives_bool and narrow:
-            args = [text if arg.op == "const" else f"i32({_bare(text)})" for arg, text in zip(expr.args, args, strict=True)]
+            args = [
+                text if arg.op == "const" else f"i32({_bare(text)})" for arg, text in zip(expr.args, args, strict=True)
+            ]
         may_overflow = op in _WRAPPING and dtype.kind == "signed" and not _is_index_arithmetic(expr)
         if (op in _OPERATORS and not may_overflow) or op == "divide":
             symbol = _SYMBOLS.get(op, BUILTINS[op].symbol)
             return f"({symbol}{args[0]})" if len(args) == 1 else f"({args[0]} {symbol} {args[1]})"
         if divisor := positive_divisor(expr):
             if divisor & divisor - 1 == 0:
-                return f"({args[0]} >> {divisor.bit_length() - 1})" if op == "floor_divide" else f"({args[0]} & {divisor - 1})"
+                return (
+                    f"({args[0]} >> {divisor.bit_length() - 1})"
+                    if op == "floor_divide"
+                    else f"({args[0]} & {divisor - 1})"
+                )
             if self.facts.at_most(ZERO, expr.args[0]):
                 return f"i64({'u32' if narrow else 'u64'}({_bare(args[0])}) {'/' if op == 'floor_divide' else '%'} {divisor})"
         if dtype.is_float:
             return f"real::{op}({listed})"
-        return f"i64(integer::{op}<i32>({listed}))" if narrow and op in ("floor_divide", "modulo") else f"integer::{op}<{dtype}>({listed})"
+        return (
+            f"i64(integer::{op}<i32>({listed}))"
+            if narrow and op in ("floor_divide", "modulo")
+            else f"integer::{op}<{dtype}>({listed})"
+        )
 
 
 def _is_index_arithmetic(expr: Expr) -> bool:

@@ -7,7 +7,15 @@ from typing import Any
 
 from kernloom.faults import KernloomError
 
-_ATTRIBUTES = {"multiprocessors": 16, "clock_khz": 13, "memory_khz": 36, "bus_bits": 37, "l2_bytes": 38, "major": 75, "minor": 76}
+_ATTRIBUTES = {
+    "multiprocessors": 16,
+    "clock_khz": 13,
+    "memory_khz": 36,
+    "bus_bits": 37,
+    "l2_bytes": 38,
+    "major": 75,
+    "minor": 76,
+}
 
 
 @dataclass(frozen=True)

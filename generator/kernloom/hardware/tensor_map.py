@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from kernloom.hardware.descriptor import OperandTile
 from kernloom.hardware.dtypes import DType
 
 MAX_RANK = 5
@@ -27,6 +28,13 @@ class Box:
         for extent in self.extents[:-1]:
             total *= extent
         return total
+
+    def operand_tile(self, k_major: bool) -> OperandTile:
+        """One box, as wgmma sees it."""
+        lines, columns = self.bytes // self.row_bytes, self.extents[-1]
+        return OperandTile(
+            self.dtype, *((lines, columns) if k_major else (columns, lines)), k_major, self.swizzle or 16
+        )
 
     def broken_rule(self) -> str | None:
         if not 1 <= len(self.extents) <= MAX_RANK:

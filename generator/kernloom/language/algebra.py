@@ -65,7 +65,9 @@ def polynomial(expr: Expr) -> Polynomial:
         return _lift(int(expr.value))
     if expr.dtype is I64 and expr.op in ("add", "subtract", "multiply", "negate"):
         a, b = polynomial(expr.args[0]), polynomial(expr.args[-1])
-        result = a + b if expr.op == "add" else a - b if expr.op == "subtract" else a * (-1 if expr.op == "negate" else b)
+        result = (
+            a + b if expr.op == "add" else a - b if expr.op == "subtract" else a * (-1 if expr.op == "negate" else b)
+        )
         small = all(len(m) <= _MAX_DEGREE and abs(c) < 1 << 62 for m, c in result.terms.items())
         if small and len(result.terms) <= _MAX_TERMS:
             return result

@@ -80,7 +80,9 @@ class Scope:
     def value(self, syntax: ast.expr, depth: int = 0) -> Operand:
         self.context.nodes += 1
         if self.context.nodes > MAX_NODES:
-            raise self.code.refuse(syntax, f"with functions expanded, `compute` is over the limit of {MAX_NODES:,} nodes")
+            raise self.code.refuse(
+                syntax, f"with functions expanded, `compute` is over the limit of {MAX_NODES:,} nodes"
+            )
         if depth > MAX_DEPTH:
             raise self.code.refuse(syntax, f"with functions expanded, nesting is over the limit of {MAX_DEPTH} deep")
         try:
@@ -132,7 +134,9 @@ class Scope:
                 return self._call(callee, syntax, depth)
             case ast.Call(func=ast.Attribute(attr=attribute) as dotted):
                 fix = f"write `{attribute}(…)`" if attribute in FUNCTIONS else None
-                raise self.code.refuse(syntax, f"there are no modules or methods, so {quote(dotted)} has no meaning", fix)
+                raise self.code.refuse(
+                    syntax, f"there are no modules or methods, so {quote(dotted)} has no meaning", fix
+                )
         product = isinstance(syntax, ast.BinOp) and isinstance(syntax.op, ast.MatMult)
         fix = "write `sum(a[m, k] * b[k, n] for k in range(K))`" if product else None
         raise self.code.refuse(syntax, f"{quote(syntax)} is not part of the language", fix)
@@ -153,7 +157,9 @@ class Scope:
             return CONSTANTS[name]
         if name in ("true", "false"):
             return make.const(name == "true", BOOL)
-        raise self.code.refuse(syntax, f"unknown name `{name}`", suggest(name, [*self.names, *context.values, *CONSTANTS]))
+        raise self.code.refuse(
+            syntax, f"unknown name `{name}`", suggest(name, [*self.names, *context.values, *CONSTANTS])
+        )
 
     def tensor(self, name: ast.Name) -> Tensor:
         context = self.context
@@ -185,7 +191,9 @@ class Scope:
                 fix = f"check the order of the subscripts; or add `{show(subscript.extent)} <= {show(extent)}` to `requires`"
                 message = f"`{part.id}` runs to {show(subscript.extent)}, and may overrun an axis of {show(extent)}"
                 raise self.code.refuse(part, f"{message}: {declared}", fix)
-            if not isinstance(part, ast.Name) and (facts.at_most(subscript, make.ZERO, 1) or facts.at_most(extent, subscript)):
+            if not isinstance(part, ast.Name) and (
+                facts.at_most(subscript, make.ZERO, 1) or facts.at_most(extent, subscript)
+            ):
                 fix = f"subscripts do not wrap; the last element is `{show(extent)} - 1`"
                 raise self.code.refuse(part, f"the subscript {quote(part)} is always outside: {declared}", fix)
             result.append(subscript)
@@ -211,8 +219,10 @@ class Scope:
             code = parse(function.body)
             return Scope(context, code, arguments, (*self.calls, callee)).value(code.expression, depth)
         if dtype := context.types.get(callee) or CAST_TYPES.get(callee):
-            if dtype.bits > 64:
-                raise self.code.refuse(syntax, f"{dtype} exists only in the body of a `kind: cuda` schedule")
+            if dtype.bits > 64 and all(tensor.dtype.bits <= 64 for tensor in context.tensors.values()):
+                raise self.code.refuse(
+                    syntax, f"{dtype} exists only for `kind: cuda` schedules, on tensors of that width"
+                )
             return convert(self._arguments(callee, syntax, 1, depth)[0], dtype)
         match callee, syntax.args, syntax.keywords:
             case _, [ast.GeneratorExp() | ast.ListComp() as loops], [] if callee in REDUCTIONS:

@@ -36,9 +36,13 @@ def check_function(function: Function, scope: dict[str, Function]) -> None:
     callees = {syntax.func for syntax in ast.walk(code.expression) if isinstance(syntax, ast.Call)}
     for syntax in ast.walk(code.expression):
         if isinstance(syntax, ast.expr) and not isinstance(syntax, _SCALAR_SYNTAX):
-            raise code.refuse(syntax, f"a function is scalar arithmetic on its parameters, which {quote(syntax)} is not")
+            raise code.refuse(
+                syntax, f"a function is scalar arithmetic on its parameters, which {quote(syntax)} is not"
+            )
         if isinstance(syntax, ast.Name):
-            known = [*scope, *FUNCTIONS, *CAST_TYPES] if syntax in callees else [*parameters, *CONSTANTS, "true", "false"]
+            known = (
+                [*scope, *FUNCTIONS, *CAST_TYPES] if syntax in callees else [*parameters, *CONSTANTS, "true", "false"]
+            )
             if syntax.id not in known:
                 what = "function" if syntax in callees else f"parameter of `{name}`"
                 raise code.refuse(syntax, f"`{syntax.id}` is not a {what}", suggest(syntax.id, known))

@@ -69,7 +69,7 @@ def apply(op: str, *operands: Expr | int) -> Expr:
     dtype = next(operand.dtype for operand in operands if isinstance(operand, Expr))
     args = [operand if isinstance(operand, Expr) else const(operand, dtype) for operand in operands]
     result = BOOL if row.gives_bool else dtype
-    if all(arg.op == "const" for arg in args):
+    if dtype.bits <= 64 and all(arg.op == "const" for arg in args):
         with np.errstate(all="ignore"):
             arrays = (np.array([arg.value], "float64" if dtype.is_float else dtype.long_name) for arg in args)
             return const(row.evaluate(*arrays).item(), result)
@@ -92,7 +92,7 @@ def refold(expr: Expr) -> Expr:
     """Folds again what a substitution has made constant."""
 
     def rule(e: Expr) -> Expr:
-        if e.op in BUILTINS:
+        if e.op in BUILTINS and e.value is None:  # a value marks an approximation
             return apply(e.op, *e.args)
         return select(*e.args) if e.op == "select" else cast(e.args[0], e.value) if e.op == "cast" else e
 

@@ -59,7 +59,9 @@ def check_workload(workload: Workload, signature: Signature) -> None:
     known = [*signature.sizes, *scalars, *signature.variants]
     for name, value in workload.values.items():
         if name not in known:
-            raise refuse(workload.at, f"`{name}` in this workload is not a size, a scalar or a variant", suggest(name, known))
+            raise refuse(
+                workload.at, f"`{name}` in this workload is not a size, a scalar or a variant", suggest(name, known)
+            )
         if name in signature.variants:
             good = TENSOR_TYPES.get(str(value), value) in signature.variants[name]
         else:
@@ -67,8 +69,13 @@ def check_workload(workload: Workload, signature: Signature) -> None:
         if not good:
             fix = "remove the quotes" if isinstance(value, str) and value.isdigit() else None
             raise refuse(workload.at, f"`{name}` cannot be {value!r} in a workload", fix)
-    if missing := [size for size in signature.sizes if size not in workload.values and size not in signature.variants
-                   and (size not in scalars or scalars[size].default is None)]:
+    if missing := [
+        size
+        for size in signature.sizes
+        if size not in workload.values
+        and size not in signature.variants
+        and (size not in scalars or scalars[size].default is None)
+    ]:
         raise refuse(workload.at, f"this workload does not give {', '.join(missing)}")
 
 
@@ -81,8 +88,8 @@ def _program(kernel: Kernel, signature: Signature, choices: dict[str, Choice]) -
     tensors, scalars = {}, {}
     for parameter in signature.parameters:
         dtype = types[parameter.dtype] if isinstance(parameter.dtype, str) else parameter.dtype
-        if dtype.bits > 64 and (kernel.compute or not hand_written):
-            raise refuse(parameter.at, f"{dtype} exists only for `kind: cuda` schedules, in a kernel with no `compute`")
+        if dtype.bits > 64 and not hand_written:
+            raise refuse(parameter.at, f"{dtype} exists only for `kind: cuda` schedules", "use i64 or u64")
         if parameter.shape is not None:
             shape = tuple(make.refold(replace_nodes(extent, fixed_sizes)) for extent in parameter.shape)
             if dtype.is_packed and (not shape or (shape[-1].op == "const" and shape[-1].value % 2)):
@@ -111,7 +118,9 @@ def _program(kernel: Kernel, signature: Signature, choices: dict[str, Choice]) -
         assigned = {_target(statement)[0].id for statement in code.statements}
         values = sizes | scalars
         extents = find_extents(code, tensors, visible, {*values, *tensors, *assigned}, facts)
-        unwritten = {name for name in assigned if name not in values and (name not in tensors or tensors[name].role == "output")}
+        unwritten = {
+            name for name in assigned if name not in values and (name not in tensors or tensors[name].role == "output")
+        }
         unwritten |= {name for name, tensor in tensors.items() if tensor.role == "output"}
         context = Context(dict(tensors), values, types, kernel.functions, extents, facts, unwritten)
         faults = Faults()
@@ -141,7 +150,9 @@ def _check_forms(code: Code) -> None:
                 case ast.Assign(targets=[ast.Name(id=name)]):
                     raise code.refuse(statement, f"`{name}` needs subscripts", f"write `{name}[()] = …` for one value")
                 case _:
-                    raise code.refuse(statement, f"each statement is `name[indices] = expression`, not {quote(statement)}")
+                    raise code.refuse(
+                        statement, f"each statement is `name[indices] = expression`, not {quote(statement)}"
+                    )
     faults.raise_any()
     if not code.statements:
         raise refuse(code.text.at, "`compute` has no statement")
@@ -162,7 +173,9 @@ def _statements(code: Code, context: Context, faults: Faults) -> tuple[Statement
         with faults.gathered(), suppress(AlreadyReported):
             if name in earlier and name in context.tensors and context.tensors[name].role in ("output", "intermediate"):
                 first = (code.place(earlier[name]), "it is first assigned here")
-                raise refuse(code.place(syntax), f"`{name}` is assigned twice", "give the second value a new name", first)
+                raise refuse(
+                    code.place(syntax), f"`{name}` is assigned twice", "give the second value a new name", first
+                )
             statements.append(_statement(syntax, Scope(context, code, {})))
             context.tensors[name] = statements[-1].target
         if name not in context.tensors:
@@ -194,23 +207,34 @@ def _statement(syntax: ast.stmt, outer: Scope) -> Statement:
     else:
         inside = [word for part in written for word in ast.walk(part)]
         not_indices = {word.func for word in inside if isinstance(word, ast.Call)}
-        bound = {loop_name.id for word in inside if isinstance(word, ast.comprehension)
-                 for loop_name in ast.walk(word.target) if isinstance(loop_name, ast.Name)}
+        bound = {
+            loop_name.id
+            for word in inside
+            if isinstance(word, ast.comprehension)
+            for loop_name in ast.walk(word.target)
+            if isinstance(loop_name, ast.Name)
+        }
         known = {*context.values, *context.tensors, *context.unwritten, *context.refused, "inf", "pi", "true", "false"}
         words = [w for w in inside if isinstance(w, ast.Name) and w not in not_indices and w.id not in known | bound]
         words.sort(key=lambda word: (word.lineno, word.col_offset))
     if target is None and len(written) > MAX_AXES:
         raise code.refuse(left, f"a tensor has up to {MAX_AXES} axes, not {len(written)}")
     if any(word.id not in context.extents for word in words):  # a fault on the right explains more
-        Scope(context, code, {word.id: make.index(word.id, context.extents.get(word.id, make.ZERO)) for word in words}).value(right)
+        Scope(
+            context, code, {word.id: make.index(word.id, context.extents.get(word.id, make.ZERO)) for word in words}
+        ).value(right)
     indices = {word.id: outer.index(word) for word in words}
     scope = Scope(context, code, indices)
     value = scope.converted(right, target.dtype if target and target.dtype.is_float else None)
     if target is None:
         target = Tensor(name.id, value.dtype, tuple(index.extent for index in indices.values()), "intermediate")
-    return Statement(target, tuple(indices.values()), scope.subscripts(left, target), value, adds, _on_one_line(code, syntax))
+    return Statement(
+        target, tuple(indices.values()), scope.subscripts(left, target), value, adds, _on_one_line(code, syntax)
+    )
 
 
 def _on_one_line(code: Code, syntax: ast.stmt) -> str:
     """The statement as it was written, without its comments."""
-    return " ".join(re.sub(r"#.*|\\$", "", ast.get_source_segment(code.text.value, syntax) or "", flags=re.MULTILINE).split())
+    return " ".join(
+        re.sub(r"#.*|\\$", "", ast.get_source_segment(code.text.value, syntax) or "", flags=re.MULTILINE).split()
+    )

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from kernloom.hardware.dtypes import BOOL, F32, F64, I32, I64, U32, U64, DType
+from kernloom.hardware.dtypes import BOOL, F32, F64, I32, I64, I128, U32, U64, U128, DType
 from kernloom.language import make
 from kernloom.language.builtins import BUILTINS
 from kernloom.language.tree import Expr
@@ -56,6 +56,8 @@ def common_type(*operands: Operand, at_least_float: bool = False) -> DType:
     literals = [operand for operand in operands if not isinstance(operand, Expr)]
     misfits = {_natural_type(n) for n in literals if not any(t.lowest <= n <= t.highest for t in types)}
     types |= misfits
+    if types & {I128, U128}:
+        return U128 if U128 in types else I128
     if U64 in types:
         if misfits - {U64} or any(make.stored_type(expr).kind == "signed" for expr in exprs):
             raise TypeFault("u64 and a signed value have no common type", "cast one of them, with u64(…) or i64(…)")

@@ -78,15 +78,21 @@ def read_signature(kernel: Kernel) -> Signature:
     with faults.gathered():
         check_name(kernel.name)
         if kernel.name.value in LIBRARY_FUNCTIONS:
-            raise refuse(kernel.name.at, f"`{kernel.name}` is one of the library's own C functions", "rename the kernel")
+            raise refuse(
+                kernel.name.at, f"`{kernel.name}` is one of the library's own C functions", "rename the kernel"
+            )
     type_variants = {v.name.value for v in kernel.variants if any(isinstance(value, str) for value in v.values)}
     parameters: dict[str, Parameter] = {}
     for entry in kernel.declarations:
         with faults.gathered():
             check_name(entry.name)
             if earlier := parameters.get(entry.name.value):
-                raise refuse(entry.name.at, f"`{entry.name}` is declared twice", "a tensor that is read and written "
-                             "goes under `updates`", (earlier.at, "it is first declared here"))
+                raise refuse(
+                    entry.name.at,
+                    f"`{entry.name}` is declared twice",
+                    "a tensor that is read and written goes under `updates`",
+                    (earlier.at, "it is first declared here"),
+                )
             parameters[entry.name.value] = _parameter(entry, type_variants)
     faults.raise_any()
     tensors = tuple(p for p in parameters.values() if p.shape is not None)
@@ -214,7 +220,9 @@ def _choices(variant: Variant, parameters: dict[str, Parameter], in_shapes: bool
         raise refuse(at, f"a call could not tell the variants of `{name}` apart", "remove the repeated one")
     decided = parameter or in_shapes or any(p.dtype == name and p.shape is not None for p in parameters.values())
     if len(choices) > 1 and not decided:
-        raise refuse(at, f"no argument of a call chooses among the variants of `{name}`", "use it in an argument's type")
+        raise refuse(
+            at, f"no argument of a call chooses among the variants of `{name}`", "use it in an argument's type"
+        )
     if parameter and parameter.default is not None and parameter.default not in choices:
         raise refuse(at, f"the default of `{name}`, {parameter.default}, is not among its variants")
     return tuple(choices)

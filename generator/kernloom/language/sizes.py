@@ -10,8 +10,21 @@ from kernloom.language.syntax import Code, parse, quote
 from kernloom.language.tree import Expr
 from kernloom.spec.model import Text
 
-_ARITHMETIC = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.FloorDiv: "floor_divide", ast.Mod: "modulo"}
-_COMPARISONS = {ast.Lt: "less", ast.LtE: "at_most", ast.Gt: "less", ast.GtE: "at_most", ast.Eq: "equal", ast.NotEq: "unequal"}
+_ARITHMETIC = {
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.FloorDiv: "floor_divide",
+    ast.Mod: "modulo",
+}
+_COMPARISONS = {
+    ast.Lt: "less",
+    ast.LtE: "at_most",
+    ast.Gt: "less",
+    ast.GtE: "at_most",
+    ast.Eq: "equal",
+    ast.NotEq: "unequal",
+}
 
 
 def comparison(operator: ast.cmpop, left: Expr, right: Expr) -> Expr | None:
@@ -30,7 +43,9 @@ def condition_of(text: Text, names: Mapping[str, Expr]) -> Expr:
     code = parse(text)
     condition = size_expression(code, code.expression, names)
     if condition.dtype is not BOOL:
-        raise code.refuse(code.expression, f"{quote(code.expression)} is not a condition", "compare it, as in `N % 8 == 0`")
+        raise code.refuse(
+            code.expression, f"{quote(code.expression)} is not a condition", "compare it, as in `N % 8 == 0`"
+        )
     return condition
 
 

@@ -151,9 +151,9 @@ def _shared_heads(batch: tuple[Expr, ...], k: Expr, v: Expr) -> tuple[Expr | Non
         if not k.uses(head) and not v.uses(head):
             return head, head.extent
         for quotient in find("floor_divide", k, v):
-            if quotient.args[0] is head and is_size(quotient.args[1]):
-                if not any(replace_nodes(operand, {quotient: make.ZERO}).uses(head) for operand in (k, v)):
-                    return head, quotient.args[1]
+            elsewhere = any(replace_nodes(operand, {quotient: make.ZERO}).uses(head) for operand in (k, v))
+            if quotient.args[0] is head and is_size(quotient.args[1]) and not elsewhere:
+                return head, quotient.args[1]
     return None, make.ONE
 
 
@@ -171,7 +171,9 @@ def match(stores: list[Statement], target: Target, key_name: str) -> Attention:
     k, q = (unwidened(make.product(side, dot.dtype)) for side in partition(moving, lambda factor: factor.uses(key)))
     channels = [index for index in free_indices(summed) if not softmax.score.uses(index)]
     if len(channels) != 1 or not q.uses(depth) or not k.uses(depth):
-        raise slow("its score must be a dot product of a query and a key, and its values must have one axis of their own")
+        raise slow(
+            "its score must be a dot product of a query and a key, and its values must have one axis of their own"
+        )
     channel = channels[0]
     dtype = next((t for t in (BF16, F16) if all(holds_exactly(t, operand) for operand in (q, k, v))), None)
     if dtype is None or summed.dtype is not F32:
@@ -179,7 +181,9 @@ def match(stores: list[Statement], target: Target, key_name: str) -> Attention:
         raise slow(f"queries, keys and values must all be bf16 or all f16, but are {types}; cast them")
     for extent in (depth.extent, channel.extent):
         if extent.op != "const" or extent.value % 8 or not 0 < extent.value <= MAX_HEAD:
-            raise slow(f"the head size, {show(extent)}, must be fixed by `variants` at a multiple of 8, up to {MAX_HEAD}")
+            raise slow(
+                f"the head size, {show(extent)}, must be fixed by `variants` at a multiple of 8, up to {MAX_HEAD}"
+            )
     if any(store.scatters or store.target.dtype.is_packed or store.target.dtype.bits > 64 for store in stores):
         raise Misfit("what follows attention cannot scatter, or write 4-bit elements")
     space = next((store.indices for store in stores if set(store.indices) == set(free_indices(summed))), None)
@@ -190,7 +194,9 @@ def match(stores: list[Statement], target: Target, key_name: str) -> Attention:
     for store in stores:
         store = over_indices(store, space if len(store.indices) == len(space) else tuple(rows), target.facts)
         results.append(replace(store, value=_with_results(store.value, summed, result, softmax, key)))
-    masked = replace_nodes(softmax.score, {dot: make.product([DOT, *(make.cast(factor, F32) for factor in outer)], F32)})
+    masked = replace_nodes(
+        softmax.score, {dot: make.product([DOT, *(make.cast(factor, F32) for factor in outer)], F32)}
+    )
     score, keys, also_seen = split_mask(masked, key)
     uniform, rest = partition(factors_of(rewrite(score, _gather_uniform)), _is_uniform)
     (score,) = approximated([make.product(rest, F32)], [also_seen], rough_tanh=True)

@@ -72,7 +72,9 @@ def plan_body(kernel: Kernel, program: Program, schedule: Schedule, target: Targ
         if (at := code.find(word)) >= 0:
             place = schedule.body.place(code.count("\n", 0, at) + 1, at - code.rfind("\n", 0, at) - 1)
             raise refuse(place, f"a body cannot use `{word}`, which the simulator could not run", fix)
-    grid, cluster = ([size_of(text, program.sizes) for text in texts or ()] for texts in (schedule.grid, schedule.cluster))
+    grid, cluster = (
+        [size_of(text, program.sizes) for text in texts or ()] for texts in (schedule.grid, schedule.cluster)
+    )
     threads = size_of(schedule.threads, program.sizes) if schedule.threads else make.const(128)
     shared = size_of(schedule.shared_bytes, program.sizes) if schedule.shared_bytes else make.ZERO
     blocks = make.product(cluster)
@@ -92,15 +94,26 @@ def plan_body(kernel: Kernel, program: Program, schedule: Schedule, target: Targ
             raise refuse(given.at, "for a hand-written body, a tensor map needs its `box`")
         box = maps[program.tensors[name]] = declared_box(given, program.tensors[name])
         if box.swizzle and box.row_bytes != box.swizzle:
-            raise refuse(given.at, f"a swizzled box must be exactly as wide as its swizzle, {box.swizzle} bytes, not {box.row_bytes}")
+            raise refuse(
+                given.at,
+                f"a swizzled box must be exactly as wide as its swizzle, {box.swizzle} bytes, not {box.row_bytes}",
+            )
         if shared.op == "const" and box.bytes > shared.value:
-            raise schedule.refuse("shared_bytes tensor_maps", f"one box of `{name}` needs {box.bytes:,} bytes of shared memory, and `shared_bytes` is {shared.value:,}")
+            raise schedule.refuse(
+                "shared_bytes tensor_maps",
+                f"one box of `{name}` needs {box.bytes:,} bytes of shared memory, and `shared_bytes` is {shared.value:,}",
+            )
     named = {name: shape for name, shape in kernel.mma_shapes.items() if name in re.findall(r"\w+", code)}
-    mmas = {name: _mma(shape, program, target) for name, shape in (named | ({"Mma": schedule.mma} if schedule.mma else {})).items()}
+    mmas = {
+        name: _mma(shape, program, target)
+        for name, shape in (named | ({"Mma": schedule.mma} if schedule.mma else {})).items()
+    }
     if (maps or blocks is not make.ONE or _NEEDS_SM_90.search(code)) and not target.arch.has_tma:
         raise Unavailable("TMA, mbarriers and clusters need sm_90 or later")
     if shared.op == "const" and shared.value > target.arch.shared_bytes:
-        raise Unavailable(f"it needs {shared.value:,} bytes of shared memory, and {target.arch.name} has {target.arch.shared_bytes:,}")
+        raise Unavailable(
+            f"it needs {shared.value:,} bytes of shared memory, and {target.arch.name} has {target.arch.shared_bytes:,}"
+        )
     return CudaOption(
         family="cuda",
         template="cuda",

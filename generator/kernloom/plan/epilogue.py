@@ -21,6 +21,7 @@ class Output:
     value: Expr
     adds: bool  # the copy engine adds the value to what is there
     box: Box | None  # the piece that is staged for TMA; None if it is stored from registers
+    transposed: bool = False  # the view's rows are the tile's columns
 
     @property
     def name(self) -> str:
@@ -43,22 +44,30 @@ class Epilogue:
     @property
     def subscripted(self) -> list[Expr]:
         """The parts of the values that need an element's own indices."""
-        return [e for e in walk(*(output.value for output in self.outputs), skip=lambda e: e.op == "variable") if e.op == "index"]
+        return [
+            e
+            for e in walk(*(output.value for output in self.outputs), skip=lambda e: e.op == "variable")
+            if e.op == "index"
+        ]
 
     @property
     def buffer_bytes(self) -> int:
         """Of one staging buffer, which must start on its swizzle's pattern."""
-        return round_up(self.staged_bytes, 256)
+        return round_up(
+            self.staged_bytes, 8 * max((output.box.row_bytes for output in self.outputs if output.box), default=16)
+        )
 
     @property
     def operations(self) -> int:
         """A rough count for each element."""
         nodes = walk(*(output.value for output in self.outputs))
-        return sum(3 * BUILTINS[e.op].ulps - 2 if e.op in BUILTINS else 8 * (e.op == "read") for e in nodes) + 8 * len(self.tiles)
+        return sum(3 * BUILTINS[e.op].ulps - 2 if e.op in BUILTINS else 8 * (e.op == "read") for e in nodes) + 8 * len(
+            self.tiles
+        )
 
     @property
     def piece_columns(self) -> int:
-        return min((output.box.extents[-1] for output in self.outputs if output.box), default=8)
+        return min((output.box.extents[not output.transposed] for output in self.outputs if output.box), default=8)
 
     @property
     def staged_bytes(self) -> int:
@@ -71,7 +80,12 @@ def _hoisted(
     """Gives a variable to each largest part that reads memory, and needs neither the `other` indices nor what is `late`."""
 
     def is_early(expr: Expr) -> bool:
-        return expr.dtype.bits <= 64 and not expr.uses(*other) and bool(accesses(expr)) and late.isdisjoint(find("variable", expr))
+        return (
+            expr.dtype.bits <= 64
+            and not expr.uses(*other)
+            and bool(accesses(expr))
+            and late.isdisjoint(find("variable", expr))
+        )
 
     found = filter(is_early, walk(*values, skip=is_early))
     variables = {expr: make.variable(f"{label}{n}", expr.dtype, *own) for n, expr in enumerate(found)}
@@ -94,6 +108,7 @@ def plan_epilogue(
     sums: set[Expr] | None,
     piece_columns: int,
     facts: Facts,
+    may_transpose: bool = False,
 ) -> Epilogue:
     """`piece_columns` is the widest piece to stage, or 0 to stage none.
 
@@ -102,7 +117,7 @@ def plan_epilogue(
     only_reader = len(stores) == 1
     added = [_added_value(store) if only_reader else None for store in stores]
     values = [addend or store.value for store, addend in zip(stores, added, strict=True)]
-    tiles = {}
+    tiles: dict[Expr, tuple[Expr, View]] = {}
     for read in find("read", *values):
         view = view_of(read.tensor, read.args, rows, columns, facts) if read.uses(*rows) else None
         if view and view.is_natural and all(facts.within(s, read.tensor.shape[axis]) for axis, s in view.outer):
@@ -119,7 +134,16 @@ def plan_epilogue(
     for store, value, addend in zip(stores, values, added, strict=True):
         view = view_of(store.target, store.subscripts, rows, columns, facts)
         assert view is not None
+        if may_transpose and view.transposed().is_natural:
+            width = STAGED_ROWS * store.target.dtype.bytes
+            box: Box | None = Box((piece, STAGED_ROWS), store.target.dtype, width * (width > 16))
+            outputs.append(Output(view.transposed(), value, addend is not None, box, True))
+            continue
         width = piece * store.target.dtype.bytes
-        box = Box((STAGED_ROWS, piece), store.target.dtype, width * (width > 16)) if view.is_natural and width >= 16 else None
+        box = (
+            Box((STAGED_ROWS, piece), store.target.dtype, width * (width > 16))
+            if view.is_natural and width >= 16
+            else None
+        )
         outputs.append(Output(view, value, addend is not None, box))
     return Epilogue(outputs, dict(tiles.values()), row_values, column_values)

@@ -14,7 +14,8 @@ Range = tuple[float, float]
 
 def factors_of(expr: Expr) -> list[Expr]:
     """Values of the expression's own type whose product it is. A divisor comes back as 1 / x."""
-    pending, found = [expr], []
+    pending = [expr]
+    found: list[Expr] = []
     while pending:
         factor = pending.pop()
         first = factor.args[0] if factor.args else factor

@@ -35,9 +35,9 @@ def fuse(run: Sequence[Statement], read_later: set[Tensor], facts: Facts) -> lis
         defined[statement.target] = replace(statement, value=value, subscripts=tuple(subscripts))
     stores: dict[str, Statement] = {}
     for target, statement in defined.items():
-        if earlier := stores.get(target.name):
-            if earlier.scatters or statement.scatters or earlier.target in read_later:
-                raise Misfit(f"`{target.name}` is written twice")
+        earlier = stores.get(target.name)
+        if earlier and (earlier.scatters or statement.scatters or earlier.target in read_later):
+            raise Misfit(f"`{target.name}` is written twice")
         if target.role != "intermediate" or target in read_later:
             stores[target.name] = statement
     return list(stores.values())
@@ -45,7 +45,9 @@ def fuse(run: Sequence[Statement], read_later: set[Tensor], facts: Facts) -> lis
 
 def _with_canonical_indices(reduction: Expr) -> Expr:
     """Names bound indices by nesting height, so that no substitution captures one and equal reductions are one node."""
-    height = 1 + max((int(i.name.split(".")[0]) for inner in find("reduce", reduction.body) for i in inner.bound), default=0)
+    height = 1 + max(
+        (int(i.name.split(".")[0]) for inner in find("reduce", reduction.body) for i in inner.bound), default=0
+    )
     fresh = [make.index(f"{height}.{position}", index.extent) for position, index in enumerate(reduction.bound)]
     return reduction.with_args((body_over(reduction, fresh), *fresh))
 
@@ -97,7 +99,9 @@ def races(store: Statement, name: str, stores: Sequence[Statement], own_terms: S
         return [e for e in nodes if isinstance(e.value, Tensor) and e.tensor.name == name]
 
     one_each = not store.scatters or own_terms is not None
-    return bool(reads(shared)) or any(not one_each or e.op != "read" or e.args != store.subscripts for e in reads(private))
+    return bool(reads(shared)) or any(
+        not one_each or e.op != "read" or e.args != store.subscripts for e in reads(private)
+    )
 
 
 def approximated(roots: Sequence[Expr], exact_roots: Sequence[Expr], rough_tanh: bool = False) -> list[Expr]:
@@ -111,7 +115,14 @@ def approximated(roots: Sequence[Expr], exact_roots: Sequence[Expr], rough_tanh:
     done: dict[Expr, Expr] = {}
     for expr in walk(*roots):
         done[expr] = expr if expr in exact else expr.with_args(done[arg] for arg in expr.args)
-        if expr not in exact and expr.op in BUILTINS and BUILTINS[expr.op].approximate:
+        if expr not in exact and expr.op == "divide":  # a divisor that many elements share is then inverted once
+            a, b = done[expr].args
+            inverse = make.apply("divide", 1, b)
+            if b.op != "const" or 1e-30 < abs(b.value) < 1e30:
+                done[expr] = make.apply(
+                    "multiply", a, inverse if b.op == "const" else node("divide", b.dtype, *inverse.args, value="fast")
+                )
+        elif expr not in exact and expr.op in BUILTINS and BUILTINS[expr.op].approximate:
             how = "rough" if rough_tanh and expr.op == "tanh" else "fast"
             done[expr] = node(expr.op, expr.dtype, *done[expr].args, value=how)
     return [done[root] for root in roots]

@@ -20,6 +20,7 @@ class Write:
     value: Expr
     subscripts: tuple[Expr, ...]
     whole: bool
+    suffix: str = ""  # tells apart several writes to one tensor
 
 
 @dataclass
@@ -64,7 +65,9 @@ class Lanes:
 
     def _shift(self, tensor: Tensor, subscripts: tuple[Expr, ...], may_shift: bool) -> int | None:
         """How far past an aligned vector the lanes' elements start, if they are neighbours in memory."""
-        run = self._run(subscripts[-1]) if subscripts and tensor.dtype.bits * self.width <= 8 * MAX_VECTOR_BYTES else None
+        run = (
+            self._run(subscripts[-1]) if subscripts and tensor.dtype.bits * self.width <= 8 * MAX_VECTOR_BYTES else None
+        )
         if run is None or (run[0] and not may_shift) or any(self.spread(s).uses(LANE) for s in subscripts[:-1]):
             return None
         shift, needs = run
@@ -111,7 +114,9 @@ def steps_along(subscript: Expr, index: Expr) -> bool:
 
 def vector_width(roots: Sequence[Expr], stores: Sequence[Statement], index: Expr, schedule: Schedule) -> int:
     """The elements in one access: the author's, or as many as 16 bytes hold of the widest tensor."""
-    touched = [(a.tensor, a.args) for a in accesses(*roots) if a.op == "read"] + [(s.target, s.subscripts) for s in stores]
+    touched = [(a.tensor, a.args) for a in accesses(*roots) if a.op == "read"] + [
+        (s.target, s.subscripts) for s in stores
+    ]
     types = [tensor.dtype for tensor, subscripts in touched if subscripts and steps_along(subscripts[-1], index)]
     widest = max(types, key=lambda dtype: dtype.bits, default=None)
     most = 8 * MAX_VECTOR_BYTES // widest.bits if widest else 1
@@ -121,7 +126,9 @@ def vector_width(roots: Sequence[Expr], stores: Sequence[Statement], index: Expr
             width //= 2
         return width
     if schedule.vector & schedule.vector - 1:
-        raise schedule.refuse("vector", f"`vector` must be a power of two, not {schedule.vector}", f"use {most}, or leave it out")
+        raise schedule.refuse(
+            "vector", f"`vector` must be a power of two, not {schedule.vector}", f"use {most}, or leave it out"
+        )
     if schedule.vector > (most if widest else 16):
         message = f"a `vector` of {schedule.vector} {widest or 'elements'} is over the limit of 16 bytes"
         raise schedule.refuse("vector", message, f"use {most} or fewer")

@@ -9,7 +9,18 @@ from kernloom.language import make
 from kernloom.language.algebra import Facts
 from kernloom.language.program import Program
 from kernloom.language.promotion import common_type, convert
-from kernloom.language.tree import Expr, Statement, Tensor, accesses, find, free_indices, node, rewrite, substitute, walk
+from kernloom.language.tree import (
+    Expr,
+    Statement,
+    Tensor,
+    accesses,
+    find,
+    free_indices,
+    node,
+    rewrite,
+    substitute,
+    walk,
+)
 from kernloom.plan.model import Target
 
 _MAX_UNROLLED_TERMS = 32
@@ -130,7 +141,13 @@ class _Lowering:
         return make.combine(_JOINS[kind], rest, first)
 
     def hoist(self, kind: str, body: Expr, bound: tuple[Expr, ...]) -> Expr:
-        value = node("reduce", I64 if kind.startswith("arg") else body.dtype, self.target.facts.simplify(body), *bound, value=kind)
+        value = node(
+            "reduce",
+            I64 if kind.startswith("arg") else body.dtype,
+            self.target.facts.simplify(body),
+            *bound,
+            value=kind,
+        )
         if value not in self.hoisted:
             left = self.source.indices
             indices = sorted(free_indices(value), key=lambda index: left.index(index) if index in left else len(left))

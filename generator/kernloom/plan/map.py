@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field, replace
 
 from kernloom.language import make
-from kernloom.language.tree import Expr, Statement, find, replace_nodes
+from kernloom.language.builtins import BUILTINS
+from kernloom.language.tree import Expr, Statement, find, replace_nodes, substitute, walk
 from kernloom.plan.fusion import expressions_of, over_indices, races, with_fast_math
-from kernloom.plan.lanes import MAX_VECTOR_BYTES, Lanes, Write, block_threads, vector_width
+from kernloom.plan.lanes import LANE, MAX_VECTOR_BYTES, Lanes, Write, block_threads, vector_width
 from kernloom.plan.model import Misfit, Option, Target
 from kernloom.spec.model import Schedule
 
@@ -13,6 +14,7 @@ KEYS = "threads vector unroll"
 TILE_SIDE = 64
 _MAX_STAGED_BYTES = 48 << 10
 _MAX_PRIVATE_BINS = 8192
+_BLOCKED_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,6 @@ class MapOption(Option):
     def expressions(self) -> list[Expr]:
         return [*super().expressions, *self.indices]
 
-    @property
-    def settings(self) -> dict[str, object]:
-        return {"threads": self.threads, "vector": self.width} | ({} if self.staged else {"unroll": self.unroll})
-
 
 @dataclass(frozen=True)
 class MapProblem:
@@ -65,6 +63,8 @@ class MapProblem:
                 raise given.refuse("unroll", "`unroll` has no meaning for a map kernel that transposes in tiles")
             return [self._tiled(each, across, given, target) for each in widths]
         options = [self._looping(each, given, target) for each in widths]
+        if not schedule and (blocked := self._blocked(options[0], target)):
+            options.insert(0, blocked)
         histogram = next(filter(_is_histogram, self.stores), None)
         if histogram and not schedule:
             options.insert(0, self._with_private_bins(self._looping(width, given, target), histogram))
@@ -74,13 +74,17 @@ class MapProblem:
         lanes = Lanes(self.indices[-1], width, target.facts)
         writes = [lanes.write(store) for store in self.stores]
         extent = self.indices[-1].extent
-        whole = target.facts.is_multiple(extent, width) or any(need is make.divides(width, extent) for need in lanes.needs)
+        whole = target.facts.is_multiple(extent, width) or any(
+            need is make.divides(width, extent) for need in lanes.needs
+        )
         loaded = sum(v.tensor.dtype.bits * width // 8 for v in find("vector", *(write.value for write in writes)))
         return MapOption(
             family="map",
             template="map",
             name=f"map_x{width}",
-            when=make.TRUE if whole or schedule.vector else make.apply("or", make.divides(width, extent), make.apply("less", 8 * width, extent)),
+            when=make.TRUE
+            if whole or schedule.vector
+            else make.apply("or", make.divides(width, extent), make.apply("less", 8 * width, extent)),
             needs=make.conjunction(lanes.needs),
             vectors=lanes.vectors,
             stores=self.stores,
@@ -92,12 +96,53 @@ class MapProblem:
             tail=[] if whole else [Lanes(self.indices[-1], 1, target.facts).write(store) for store in self.stores],
         )
 
+    def _blocked(self, plain: MapOption, target: Target) -> MapOption | None:
+        """Each thread takes several neighbouring rows, if they share much of their work, as in a convolution."""
+        if len(self.indices) < 2 or plain.width == 1:
+            return None
+        row, last = self.indices[-2:]
+        if not all(
+            (row, row.extent) in zip(store.subscripts, store.target.shape, strict=True) for store in self.stores
+        ):
+            return None  # rows past the end are dropped only by falling outside the tensor
+        block = make.index(row.name, make.ceil_divide(row.extent, _BLOCKED_ROWS))
+        indices = (*self.indices[:-2], block, last)
+        lanes, writes = Lanes(last, plain.width, target.facts), []
+        for step in range(_BLOCKED_ROWS):
+            position = make.apply("add", make.apply("multiply", _BLOCKED_ROWS, block), step)
+            for store in self.stores:
+                value, *subscripts = (
+                    target.facts.simplify(substitute(e, {row.name: position})) for e in store.expressions
+                )
+                writes.append(
+                    replace(lanes.write(replace(store, value=value, subscripts=tuple(subscripts))), suffix=str(step))
+                )
+        values = [write.value for write in writes]
+        if (
+            _effort(values) > 0.62 * _BLOCKED_ROWS * _effort([write.value for write in plain.writes])
+            or not 0 < len(find("vector", *values)) <= 16
+        ):
+            return None
+        return replace(
+            plain,
+            name=f"{plain.name}_by_{_BLOCKED_ROWS}_rows",
+            when=make.apply("at_most", 2 * _BLOCKED_ROWS, row.extent),
+            needs=make.conjunction([*lanes.needs, make.divides(plain.width, last.extent)]),
+            threads=128,
+            indices=indices,
+            unroll=1,
+            writes=writes,
+            tail=[],
+        )
+
     def _with_private_bins(self, option: MapOption, store: Statement) -> MapOption:
         bins = store.target.shape[0]
         many = make.apply("at_most", make.apply("multiply", 64, bins), make.product(i.extent for i in self.indices))
         option.shared.add("bins", 4 * _MAX_PRIVATE_BINS)
         needs = make.conjunction([option.needs, make.apply("at_most", bins, _MAX_PRIVATE_BINS)])
-        return replace(option, name=f"{option.name}_private", when=many, needs=needs, private=store, threads=512, unroll=4)
+        return replace(
+            option, name=f"{option.name}_private", when=many, needs=needs, private=store, threads=512, unroll=4
+        )
 
     def _crossing_reads(self) -> list[Expr]:
         """Reads that are contiguous along one other index, and strided along the last."""
@@ -117,13 +162,21 @@ class MapProblem:
     def _tiled(self, width: int, reads: list[Expr], schedule: Schedule, target: Target) -> MapOption:
         last, across = self.indices[-1], reads[0].args[-1]
         staged = [
-            Staged(read, make.variable(f"staged{n}", read.dtype, last), MAX_VECTOR_BYTES // read.tensor.dtype.bytes if width > 1 else 1)
+            Staged(
+                read,
+                make.variable(f"staged{n}", read.dtype, last),
+                MAX_VECTOR_BYTES // read.tensor.dtype.bytes if width > 1 else 1,
+            )
             for n, read in enumerate(reads)
         ]
         variables = {each.read: each.variable for each in staged}
         lanes = Lanes(last, width, target.facts)
         writes = [lanes.write(replace(store, value=replace_nodes(store.value, variables))) for store in self.stores]
-        needs = [*lanes.needs, make.divides(width, last.extent), *(make.divides(s.width, across.extent) for s in staged)]
+        needs = [
+            *lanes.needs,
+            make.divides(width, last.extent),
+            *(make.divides(s.width, across.extent) for s in staged),
+        ]
         option = MapOption(
             family="map",
             template="map_tiled",
@@ -141,12 +194,23 @@ class MapProblem:
             staged=staged,
         )
         for each in staged:
-            option.shared.add(each.variable.name, TILE_SIDE**2 * each.read.tensor.dtype.bytes)
+            option.shared.add(each.variable.name, option.side**2 * each.read.tensor.dtype.bytes)
         return option
 
 
+def _effort(values: list[Expr]) -> int:
+    """Roughly the instructions for each element."""
+    nodes = [expr for expr in walk(*values) if expr.op == "vector" or (expr.dtype.is_float and expr.uses(LANE))]
+    return 1 + sum(4 if e.op == "vector" else 10 if e.op in BUILTINS and BUILTINS[e.op].ulps > 1 else 1 for e in nodes)
+
+
 def _is_histogram(store: Statement) -> bool:
-    return store.adds and store.target.rank == 1 and store.target.dtype is store.value.dtype and store.value.dtype.bits == 32
+    return (
+        store.adds
+        and store.target.rank == 1
+        and store.target.dtype is store.value.dtype
+        and store.value.dtype.bits == 32
+    )
 
 
 def match(stores: list[Statement], target: Target) -> MapProblem:

@@ -119,8 +119,12 @@ def match(stores: list[Statement], target: Target) -> Matmul:
     if any(product.group is not first.group for product in products.values()):
         raise Misfit("its products are grouped differently")
     # Rows are what is grouped; or else the side that comes first in the result.
-    lead = first.group.args[0] if first.group else min(
-        (side[-1] for side in (sorted(first.own_indices(n), key=indices.index) for n in (0, 1))), key=indices.index
+    lead = (
+        first.group.args[0]
+        if first.group
+        else min(
+            (side[-1] for side in (sorted(first.own_indices(n), key=indices.index) for n in (0, 1))), key=indices.index
+        )
     )
     products = {key: _oriented(product, lead not in product.own_indices(0)) for key, product in products.items()}
     sides = []
@@ -128,16 +132,21 @@ def match(stores: list[Statement], target: Target) -> Matmul:
         plain = [_plain_indices(product, side, facts) for product in products.values()]
         if not (common := [index for index in plain[0] if all(index in each for each in plain)]):
             raise Misfit("its products do not share their rows and columns")
-        sides.append(_folded(common, [s.subscripts for s in stores] + [_reads(p)[side].args for p in products.values()]))
+        sides.append(
+            _folded(common, [s.subscripts for s in stores] + [_reads(p)[side].args for p in products.values()])
+        )
     rows, columns = sides
     batch = tuple(index for index in indices if index not in rows + columns)
     if first.group and batch:
         raise Misfit("a grouped product cannot also have batch axes", near_miss=True)
-    sums, replacements = [], {first.group: GROUP} if first.group else {}
+    sums: list[Sum] = []
+    replacements = {first.group: GROUP} if first.group else {}
     for reduction, product in products.items():
         reads = _reads(product)
-        depth = list(product.depth) if product.scales else sorted(
-            product.depth, key=lambda index: [s.uses(index) for s in reads[0].args].index(True)
+        depth = (
+            list(product.depth)
+            if product.scales
+            else sorted(product.depth, key=lambda index: [s.uses(index) for s in reads[0].args].index(True))
         )
         a, b = (view_of(read.tensor, read.args, lines, depth, facts) for read, lines in zip(reads, sides, strict=True))
         if a is None or b is None or len(batch) > 3:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from kernloom.faults import SpecError
 from kernloom.hardware.mma import FP8
@@ -13,41 +13,39 @@ from kernloom.plan.matmul_tiling import KEYS, natural_depth, plan_tiling
 from kernloom.plan.model import Option, Target
 from kernloom.spec.model import Schedule, Text
 
-
-def _clustered(schedule: Schedule, down: int, across: int) -> Schedule:
-    return replace(schedule, cluster=tuple(Text(str(count), schedule.at) for count in (down, across)))
+# Rows, columns and cluster, chosen by timing random sizes. Columns are shared among sums that lie side by side.
+_LARGE = ((128, 256, 1, 1), (128, 256, 2, 1), (128, 192, 1, 1))
+_BETWEEN = ((128, 224, 1, 1), (128, 160, 1, 1), (128, 96, 1, 1), (256, 176, 1, 2))  # they fill the last wave
+_SMALL = ((128, 128, 1, 1), (128, 64, 1, 1), (64, 256, 1, 1), (64, 128, 1, 1), (64, 64, 1, 1))
+# Swapped, a few rows of the product fit a tile's columns closely.
+_FEW_ROWS = ((64, 16, 1, 1), (64, 32, 1, 1), (128, 32, 1, 1))
+_SOME_ROWS = ((128, 96, 1, 1), (128, 160, 1, 1), (256, 160, 1, 1), (192, 144, 1, 1), (128, 208, 2, 1), (128, 144, 2, 1))
 
 
 def _hopper_menu(problem: Matmul) -> Iterator[Schedule]:
-    depth = natural_depth(problem)
-    share = 1 << (len(problem.sums) - 1).bit_length()
+    depth, share = natural_depth(problem), 1 << (len(problem.sums) - 1).bit_length()
     promotes = any(total.block or total.a.dtype in FP8 for total in problem.sums)
-    deep = depth if promotes else 2 * depth
-    transposed = not all(total.b.k_major for total in problem.sums)
+    plain = share == 1 and not promotes and problem.sums[0].b.k_major
 
-    def tiling(rows: int, columns: int, k: int = depth, **settings: bool) -> Schedule:
-        return Schedule(tile=(rows, max(8, columns // share), k), **settings)  # type: ignore[arg-type]
+    def tiling(shape: tuple[int, int, int, int], swap: bool = False) -> Schedule:
+        rows, columns, down, across = shape
+        deep = rows + columns <= 128 or columns <= 32
+        cluster = (1, down * across) if problem.group else (down, across)
+        return Schedule(
+            tile=(rows, columns if swap else max(8, columns // share), depth * (2 if deep and not promotes else 1)),
+            cluster=tuple(Text(str(count), Schedule().at) for count in cluster),
+            defer=None if (rows, columns) == (128, 256) else False,
+            swap=swap,
+        )
 
-    if promotes:
-        yield _clustered(tiling(256, 128), 1, 2)
-        yield tiling(256, 128)
-        yield tiling(128, 192)
-    else:
-        yield tiling(128, 256)
-        yield _clustered(tiling(128, 256), *((1, 2) if problem.group else (2, 1)))
-        yield tiling(128, 192, defer=False)
-        if not transposed and share == 1:
-            yield tiling(128, 224, defer=False)
-            yield tiling(128, 160, defer=False)
-            if not problem.group:  # its tile order needs registers that 208 accumulators do not leave
-                yield tiling(128, 208, pingpong=True)
-    yield tiling(128, 128, defer=False)
-    yield tiling(128, 64)
-    yield tiling(64, 128)
-    yield tiling(64, 64, deep)
+    between = [each for each in _BETWEEN if plain and not (problem.group and each[0] > 128)]
+    yield from (tiling(each) for each in (*_LARGE, *between, *_SMALL))
+    if plain and not problem.group:
+        yield Schedule(tile=(128, 192, depth), pingpong=True)
     if not problem.group and problem.sums[0].a.k_major:
-        for rows, columns in ((64, 16), (128, 16), (64, 32), (128, 32)):
-            yield Schedule(tile=(rows, columns, deep), swap=True)
+        yield from (
+            tiling(each, swap=True) for each in (*_FEW_ROWS, *(_SOME_ROWS if plain and not problem.batch else ()))
+        )
 
 
 def _portable_menu(problem: Matmul) -> Iterator[Schedule]:

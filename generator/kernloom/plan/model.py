@@ -107,11 +107,6 @@ class Option:
     def instructions(self) -> list[Mma]:
         return []
 
-    @property
-    def settings(self) -> dict[str, object]:
-        """The schedule that gives this option, as an author would write it."""
-        return {}
-
 
 def by_name(tensors: list[Tensor]) -> list[Tensor]:
     """The versions of an updated tensor share their memory."""

@@ -27,6 +27,8 @@ class Load:
     rows: int
     columns: int
     sharers: int  # blocks that each fetch a slice of the rows, and multicast it
+    # TMA fills rows past the edge with zeros, but slowly. Where they feed only unused results, a shorter box skips them.
+    stops_at_edge: bool = False
 
     @property
     def slice_rows(self) -> int:
@@ -77,7 +79,9 @@ def declared_box(given: TensorMap, tensor: Tensor) -> Box:
     """The author's box in the tensor's own axes, held to the driver's rules."""
     assert given.box
     if len(given.box) != tensor.rank:
-        message = f"`{tensor.name}` is {show_tensor(tensor)}, so its box has {tensor.rank} extents, not {len(given.box)}"
+        message = (
+            f"`{tensor.name}` is {show_tensor(tensor)}, so its box has {tensor.rank} extents, not {len(given.box)}"
+        )
         raise refuse(given.at, message)
     box = Box(given.box, tensor.dtype, given.swizzle or 0, given.l2_promotion)
     if rule := box.broken_rule():
@@ -94,13 +98,19 @@ def given_box(schedule: Schedule, view: View) -> Box | None:
     box = declared_box(given, view.tensor)
     axes = (view.rows[-1].axis, view.columns[-1].axis)
     if not view.is_natural or any(extent != 1 for axis, extent in enumerate(box.extents) if axis not in axes):
-        message = f"a box of `{view.tensor.name}` spans axis {axes[0]} and its contiguous axis, and is 1 along any other"
+        message = (
+            f"a box of `{view.tensor.name}` spans axis {axes[0]} and its contiguous axis, and is 1 along any other"
+        )
         raise refuse(given.at, message)
     width = box.row_bytes
     swizzle = given.swizzle if given.swizzle is not None else width if width in (32, 64, 128) else 0
     if width != (swizzle or 16):
         message = f"wgmma needs a box exactly as wide as its swizzle (16 bytes for none), but this one is {width} bytes"
-        raise refuse(given.at, f"for `{view.tensor.name}`, {message}", f"make its last extent {(swizzle or 128) // view.tensor.dtype.bytes}")
+        raise refuse(
+            given.at,
+            f"for `{view.tensor.name}`, {message}",
+            f"make its last extent {(swizzle or 128) // view.tensor.dtype.bytes}",
+        )
     return replace(box, extents=(box.extents[axes[0]], box.extents[-1]), swizzle=swizzle)
 
 
@@ -121,22 +131,38 @@ def swizzle_width(schedule: Schedule, views: list[View], span_bytes: int) -> int
 
 
 def plan_load(
-    schedule: Schedule, view: View, dtype: DType, tile: OperandTile, offset: int, rows: int, columns: int, sharers: int = 1
+    schedule: Schedule,
+    view: View,
+    dtype: DType,
+    tile: OperandTile,
+    offset: int,
+    rows: int,
+    columns: int,
+    sharers: int = 1,
 ) -> Load:
     given, declared = schedule.tensor_maps.get(view.tensor.name), given_box(schedule, view)
     if rows % (8 * sharers):
-        raise schedule.refuse("cluster tile", f"{sharers} blocks cannot share {rows} rows of `{view.tensor.name}` in slices of 8")
+        raise schedule.refuse(
+            "cluster tile", f"{sharers} blocks cannot share {rows} rows of `{view.tensor.name}` in slices of 8"
+        )
     part = rows // sharers
     box_rows = declared.extents[0] if declared else max(n for n in range(8, MAX_BOX + 1, 8) if part % n == 0)
     if given and (part % box_rows or box_rows % 8):
         shared = f", shared by {sharers} blocks" * (sharers > 1)
         message = f"the tile holds {rows} rows of `{view.tensor.name}`{shared}; a box of {box_rows} must divide that in multiples of 8"
         raise refuse(given.at, message, f"give the box {min(part, MAX_BOX)} rows, or change the tile")
-    box = Box((box_rows, tile.panel_columns), view.tensor.dtype, tile.width * (tile.width > 16), given.l2_promotion if given else 128)
+    box = Box(
+        (box_rows, tile.panel_columns),
+        view.tensor.dtype,
+        tile.width * (tile.width > 16),
+        given.l2_promotion if given else 128,
+    )
     return Load(view, dtype, tile, box, offset, rows, columns, sharers)
 
 
-def fitting_stages(schedule: Schedule, arch: Architecture, stage_bytes: int, other_bytes: int, wanted: int, least: int = 2) -> int:
+def fitting_stages(
+    schedule: Schedule, arch: Architecture, stage_bytes: int, other_bytes: int, wanted: int, least: int = 2
+) -> int:
     fit = (arch.shared_bytes - other_bytes) // stage_bytes
     stages = schedule.stages or max(least, min(fit, wanted))
     if stages < least:
@@ -144,5 +170,7 @@ def fitting_stages(schedule: Schedule, arch: Architecture, stage_bytes: int, oth
     if stages > fit:
         need = stages * stage_bytes + other_bytes
         message = f"{stages} stages of {stage_bytes:,} bytes need {need:,} bytes of shared memory in all, and {arch.name} has {arch.shared_bytes:,}"
-        raise schedule.refuse("stages tile mma", message, f"`stages: {fit}` fits" if fit >= least else "use a smaller tile")
+        raise schedule.refuse(
+            "stages tile mma", message, f"`stages: {fit}` fits" if fit >= least else "use a smaller tile"
+        )
     return stages

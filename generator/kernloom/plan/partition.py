@@ -6,7 +6,7 @@ from typing import Protocol
 
 from kernloom.language import make
 from kernloom.language.tree import Expr, Statement, Tensor, accesses, node, rewrite
-from kernloom.plan import attention_tiling, matmul_menu
+from kernloom.plan import attention_menu, matmul_menu
 from kernloom.plan import map as map_family
 from kernloom.plan import reduce as reduce_family
 from kernloom.plan.fusion import expressions_of, fuse, tensors_read
@@ -62,7 +62,7 @@ def fit(family: str, run: Sequence[Statement], read_later: set[Tensor], target: 
     if family == "attention":
         taken = {index.name for store in stores for index in store.indices}
         key = next((s.value.bound[0].name for s in run if s.value.op == "reduce" and s.value.value == "max"), "key")
-        problem = attention_tiling.match(stores, target, target.fresh_name(key) if key in taken else key)
+        problem = attention_menu.match(stores, target, target.fresh_name(key) if key in taken else key)
     elif family == "matmul":
         problem = matmul_menu.match(stores, target)
     elif family == "reduce":
@@ -103,7 +103,9 @@ def _attentions(statements: list[Statement], target: Target, notices: list[str])
             for stop in range(min(len(statements), start + _LONGEST_RUN), start + 3, -1):
                 read_later = tensors_read(statements[stop:])
                 try:
-                    launch = Launch(statements[start:stop], fit("attention", statements[start:stop], read_later, target))
+                    launch = Launch(
+                        statements[start:stop], fit("attention", statements[start:stop], read_later, target)
+                    )
                     break
                 except Misfit as misfit:
                     if misfit.near_miss and not any(notice.startswith("its attention") for notice in notices):
@@ -116,7 +118,9 @@ def _attentions(statements: list[Statement], target: Target, notices: list[str])
     return found
 
 
-def _cut(statements: list[Statement], attentions: dict[Tensor, Launch], target: Target, notices: list[str]) -> list[Launch]:
+def _cut(
+    statements: list[Statement], attentions: dict[Tensor, Launch], target: Target, notices: list[str]
+) -> list[Launch]:
     products = {s.target for s in statements if s.target not in attentions and quiet_product_of(s.value, target)}
     launches: list[Launch] = []
     start = 0
@@ -129,15 +133,23 @@ def _cut(statements: list[Statement], attentions: dict[Tensor, Launch], target: 
             launch, misfits = _longest(statements, start, end, ["matmul"], target)
             reason = str(misfits[0]) if misfits else "attention follows"
         if launch is None:
-            end = start + next((n for n, s in enumerate(ahead) if n and (s.target in attentions or s.target in products)), len(ahead))
+            end = start + next(
+                (n for n, s in enumerate(ahead) if n and (s.target in attentions or s.target in products)), len(ahead)
+            )
             launch, misfits = _longest(statements, start, end, ["reduce", "map"], target)
             if launch is None:
                 raise next(misfit for misfit in misfits if isinstance(misfit, _Race))
             if first.target in products:
                 notices.append(f"`{first.text}` misses the tensor cores: {reason}")
             following = statements[start : start + len(launch.run) + 1]
-            reason = str(misfits[not any(s.value.op == "reduce" for s in following)]) if misfits else "what follows runs on the tensor cores"
-            notices += _missed_products(launch.run, target) if not any(n.startswith("its attention") for n in notices) else []
+            reason = (
+                str(misfits[not any(s.value.op == "reduce" for s in following)])
+                if misfits
+                else "what follows runs on the tensor cores"
+            )
+            notices += (
+                _missed_products(launch.run, target) if not any(n.startswith("its attention") for n in notices) else []
+            )
         start += len(launch.run)
         launches.append(replace(launch, not_fused=reason if start < len(statements) else None))
     return launches
@@ -171,9 +183,15 @@ def _with_snapshot(statements: list[Statement], before: Tensor, target: Target) 
     indices = tuple(make.index(target.fresh_name(f"axis{n}"), extent) for n, extent in enumerate(before.shape))
 
     def from_copy(expr: Expr) -> Expr:
-        return node(expr.op, expr.dtype, *expr.args, value=copy) if isinstance(expr.value, Tensor) and expr.value == before else expr
+        return (
+            node(expr.op, expr.dtype, *expr.args, value=copy)
+            if isinstance(expr.value, Tensor) and expr.value == before
+            else expr
+        )
 
-    snapshot = Statement(copy, indices, indices, make.read(before, indices), text=f"{copy.name} = a copy of {before.name}")
+    snapshot = Statement(
+        copy, indices, indices, make.read(before, indices), text=f"{copy.name} = a copy of {before.name}"
+    )
     later = [
         replace(s, value=rewrite(s.value, from_copy), subscripts=tuple(rewrite(e, from_copy) for e in s.subscripts))
         for s in statements[position:]

@@ -26,31 +26,51 @@ def plan_kernel(kernel: Kernel, architectures: Sequence[Architecture], built_ins
     signature = read_signature(kernel)
     programs = check_kernel(kernel, signature)
     notices: list[str] = []
-    variants = {arch: [_VariantPlanner(kernel, program, arch, notices, built_ins).plan() for program in programs] for arch in architectures}
+    variants = {
+        arch: [_VariantPlanner(kernel, program, arch, notices, built_ins).plan() for program in programs]
+        for arch in architectures
+    }
     if not any(variant.root.options for plans in variants.values() for variant in plans):
         names = ", ".join(arch.name for arch in architectures)
-        raise refuse(kernel.name.at, f"`{kernel.name}` cannot run on {names}: {notices[0] if notices else 'no `when` ever holds'}", "add a `compute` to fall back on")
+        raise refuse(
+            kernel.name.at,
+            f"`{kernel.name}` cannot run on {names}: {notices[0] if notices else 'no `when` ever holds'}",
+            "add a `compute` to fall back on",
+        )
     return KernelPlan(kernel, signature, programs, variants, tuple(dict.fromkeys(notices)))
 
 
 def _target(program: Program, arch: Architecture) -> Target:
     statements = program.statements
     indices = find("index", *expressions_of(statements))
-    names = {*program.tensors, *program.scalars, *program.sizes, *(s.target.name for s in statements), *(i.name for i in indices)}
+    names = {
+        *program.tensors,
+        *program.scalars,
+        *program.sizes,
+        *(s.target.name for s in statements),
+        *(i.name for i in indices),
+    }
     return Target(arch, program.facts, names)
 
 
 class _VariantPlanner:
-    def __init__(self, kernel: Kernel, program: Program, arch: Architecture, notices: list[str], built_ins: bool) -> None:
+    def __init__(
+        self, kernel: Kernel, program: Program, arch: Architecture, notices: list[str], built_ins: bool
+    ) -> None:
         self.kernel, self.program, self.notices, self.built_ins = kernel, program, notices, built_ins
         self.target = _target(program, arch)
         self.statements = lower(program, self.target)
         for statement in self.statements:
             if statement.target.rank > MAX_AXES:
-                raise refuse(kernel.name.at, f"a reduction in `{statement.text}` depends on more than {MAX_AXES} indices")
+                raise refuse(
+                    kernel.name.at, f"a reduction in `{statement.text}` depends on more than {MAX_AXES} indices"
+                )
         self.launches, missed = partition(self.statements, self.target)
         notices += missed
-        self.steps = [Step(launch.problem.family, _texts(launch.run), [], _scratch(launch), launch.not_fused) for launch in self.launches]
+        self.steps = [
+            Step(launch.problem.family, _texts(launch.run), [], _scratch(launch), launch.not_fused)
+            for launch in self.launches
+        ]
         self.problems: list[Problem | None] = [launch.problem for launch in self.launches]
         self.root = self.steps[0] if len(self.steps) == 1 else Step("sequence", _texts(program.statements), [])
 
@@ -63,14 +83,21 @@ class _VariantPlanner:
         faults.raise_any()
         for step, launch in zip(self.steps, self.launches, strict=True):
             if self.built_ins or not step.options:
-                step.options += [replace(option, rank=len(step.options)) for option in launch.problem.options(None, self.target)]
+                step.options += [
+                    replace(option, rank=len(step.options)) for option in launch.problem.options(None, self.target)
+                ]
         if len(self.steps) > 1:
-            self.root.options.append(Option(family="sequence", template="", name="", prelude=self.steps, rank=len(self.root.options)))
+            self.root.options.append(
+                Option(family="sequence", template="", name="", prelude=self.steps, rank=len(self.root.options))
+            )
         seen: Counter[str] = Counter()
         plan = VariantPlan(self.program, self.root, tuple(self.aliases()))
         for number, option in enumerate(self.root.all_options()):
             seen[option.name] += 1
-            option.number, option.name = number, option.name + (f"_{seen[option.name]}" if seen[option.name] > 1 else "")
+            option.number, option.name = (
+                number,
+                option.name + (f"_{seen[option.name]}" if seen[option.name] > 1 else ""),
+            )
         return plan
 
     def add(self, schedule: Schedule) -> None:
@@ -87,7 +114,13 @@ class _VariantPlanner:
         for step, options in planned:
             source = "tuned" if schedule.tuned_for else "own"
             step.options += [
-                replace(option, schedule=schedule, rank=len(step.options), when=make.conjunction([when, option.when]), name=f"{source}_{option.name}")
+                replace(
+                    option,
+                    schedule=schedule,
+                    rank=len(step.options),
+                    when=make.conjunction([when, option.when]),
+                    name=f"{source}_{option.name}",
+                )
                 for option in options
             ]
 
@@ -106,7 +139,9 @@ class _VariantPlanner:
                 raise schedule.refuse("", "there is no `compute` for this schedule to run")
             targets = [target for target in targets if target[1].family == targets[0][1].family]
             if keys & {"mma", "tile", "tensor_maps"} and targets[0][1].family in ("map", "reduce") and self.notices:
-                raise schedule.refuse("mma tile tensor_maps", f"this schedule is for the tensor cores, but {self.notices[-1]}")
+                raise schedule.refuse(
+                    "mma tile tensor_maps", f"this schedule is for the tensor cores, but {self.notices[-1]}"
+                )
         return [(step, problem.options(schedule if keys else None, self.target)) for step, problem in targets]
 
     def whole(self, schedule: Schedule, kind: str) -> Problem:
@@ -117,7 +152,11 @@ class _VariantPlanner:
             problem = fit(kind, statements, set(), self.target)
         except Misfit as misfit:
             runs_as = " + ".join(launch.problem.family for launch in self.launches)
-            raise schedule.refuse("kind", f"`compute` is not one launch of kind {kind}: {misfit}", f"leave `kind` out; it runs as {runs_as}") from None
+            raise schedule.refuse(
+                "kind",
+                f"`compute` is not one launch of kind {kind}: {misfit}",
+                f"leave `kind` out; it runs as {runs_as}",
+            ) from None
         self.problems.append(problem)
         return problem
 
@@ -127,15 +166,23 @@ class _VariantPlanner:
         reads = accesses(*expressions_of(self.statements))
         for write in (s for s in self.statements if s.target.role == "output"):
             for name, tensor in self.program.tensors.items():
-                if tensor.role == "input" and tensor.shape == write.target.shape and tensor.dtype.bits == write.target.dtype.bits:
+                if (
+                    tensor.role == "input"
+                    and tensor.shape == write.target.shape
+                    and tensor.dtype.bits == write.target.dtype.bits
+                ):
                     in_place = len(self.launches) == 1 and all(_runs_in_place(p, write, name) for p in self.problems)
-                    if in_place or all(r.op == "read" and r.args == write.subscripts for r in reads if r.tensor.name == name):
+                    if in_place or all(
+                        r.op == "read" and r.args == write.subscripts for r in reads if r.tensor.name == name
+                    ):
                         found.append(Alias(write.target.name, name, in_place))
         return found
 
 
 def _runs_in_place(problem: Problem | None, write: Statement, name: str) -> bool:
-    return problem is not None and not any(problem.races(s, name) for s in problem.stores if s.target.name == write.target.name)
+    return problem is not None and not any(
+        problem.races(s, name) for s in problem.stores if s.target.name == write.target.name
+    )
 
 
 def _texts(statements: Sequence[Statement]) -> tuple[str, ...]:

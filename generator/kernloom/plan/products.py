@@ -7,7 +7,17 @@ from kernloom.hardware.mma import FP8, multiplies
 from kernloom.language import make
 from kernloom.language.algebra import polynomial, positive_divisor
 from kernloom.language.show import show
-from kernloom.language.tree import Expr, Statement, Tensor, accesses, find, free_indices, replace_nodes, substitute, walk
+from kernloom.language.tree import (
+    Expr,
+    Statement,
+    Tensor,
+    accesses,
+    find,
+    free_indices,
+    replace_nodes,
+    substitute,
+    walk,
+)
 from kernloom.limits import MAX_AXES
 from kernloom.plan.factors import factors_of, holds_exactly, partition, unwidened
 from kernloom.plan.fusion import body_over
@@ -41,9 +51,13 @@ def product_of(reduction: Expr, target: Target) -> Product | None:
     if reduction.op != "reduce" or reduction.value != "sum":
         return None
     body, depth = _merged_depth(reduction, target)
-    segments = [segment for segment in find("segment", body) if segment.args[0].op == "index" and not segment.uses(*depth)]
+    segments = [
+        segment for segment in find("segment", body) if segment.args[0].op == "index" and not segment.uses(*depth)
+    ]
     group = segments[0] if len(segments) == 1 else None
-    inner, outer = partition(factors_of(replace_nodes(body, {group: GROUP}) if group else body), lambda f: f.uses(*depth))
+    inner, outer = partition(
+        factors_of(replace_nodes(body, {group: GROUP}) if group else body), lambda f: f.uses(*depth)
+    )
     block, stepped = _block_scales(inner, depth)
     operands = [unwidened(factor) for factor in inner if factor not in stepped]
     sides = {factor.free - {index.name for index in depth} for factor in operands}
@@ -53,18 +67,33 @@ def product_of(reduction: Expr, target: Target) -> Product | None:
         reason = f"{len(operands)} of its factors change with every term, and their product is {body.dtype}"
         raise Misfit(f"{reason}; round an operand, as in `bf16(x[m, k] * g[k])`", near_miss=True)
     a, b = operands
-    product = Product((a, b), _types(a, b, body.dtype, target), depth, outer, [stepped[f] for f in inner if f in stepped], block, group)
-    if group and (owners := [side for side in (0, 1) if group.args[0] in product.own_indices(side)]) and (
-        len(product.own_indices(owners[0])) == 1
+    product = Product(
+        (a, b),
+        _types(a, b, body.dtype, target),
+        depth,
+        outer,
+        [stepped[f] for f in inner if f in stepped],
+        block,
+        group,
+    )
+    if (
+        group
+        and (owners := [side for side in (0, 1) if group.args[0] in product.own_indices(side)])
+        and (len(product.own_indices(owners[0])) == 1)
     ):
         group = None
     if group:
-        raise Misfit("`segment` must pick the matrix by the one index that the other operand's rows have", near_miss=True)
+        raise Misfit(
+            "`segment` must pick the matrix by the one index that the other operand's rows have", near_miss=True
+        )
     if product.scales:
         if any(scale.uses(*product.own_indices(0)) and scale.uses(*product.own_indices(1)) for scale in product.scales):
             raise Misfit("one of its block scales depends on both the row and the column", near_miss=True)
         if block % (256 // product.types[0].bits) or not body.dtype.is_float:
-            raise Misfit(f"scales must be floats that hold for a multiple of {256 // product.types[0].bits} terms", near_miss=True)
+            raise Misfit(
+                f"scales must be floats that hold for a multiple of {256 // product.types[0].bits} terms",
+                near_miss=True,
+            )
     return product
 
 
@@ -76,7 +105,10 @@ def _merged_depth(reduction: Expr, target: Target) -> tuple[Expr, tuple[Expr, ..
             whole = make.index(inner.name, make.apply("multiply", outer.extent, inner.extent))
             subscripts = {s for read in find("read", reduction.body) for s in read.args if s.uses(inner)}
             if inner.extent.op == "const" and all(polynomial(s) == joined for s in subscripts):
-                body = replace_nodes(reduction.body, dict.fromkeys(subscripts, whole) | {inner: make.apply("modulo", whole, inner.extent)})
+                body = replace_nodes(
+                    reduction.body,
+                    dict.fromkeys(subscripts, whole) | {inner: make.apply("modulo", whole, inner.extent)},
+                )
                 return substitute(body, {outer.name: make.apply("floor_divide", whole, inner.extent)}), (whole,)
     return reduction.body, reduction.bound
 
@@ -86,7 +118,9 @@ def _block_scales(factors: list[Expr], depth: tuple[Expr, ...]) -> tuple[int, di
     if len(depth) == 2 and depth[1].extent.op == "const":
         block, steps = depth[1].extent.value, {depth[0]: BLOCK}
     else:
-        quotients = {e: c for e in find("floor_divide", *factors) if (c := positive_divisor(e)) and (e.args[0],) == depth}
+        quotients = {
+            e: c for e in find("floor_divide", *factors) if (c := positive_divisor(e)) and (e.args[0],) == depth
+        }
         block = min(quotients.values(), default=1)
         steps = {e: make.apply("floor_divide", BLOCK, c // block) for e, c in quotients.items() if c % block == 0}
     rewritten = {factor: replace_nodes(factor, steps) for factor in factors}
@@ -106,7 +140,11 @@ def _types(a: Expr, b: Expr, total: DType, target: Target) -> tuple[DType, DType
         for types in choices:
             if holds_exactly(types[0], a) and holds_exactly(types[1], b):
                 return types
-    fix = "" if total is F64 or total.is_integer else "; cast both operands to one of bf16, f16 or tf32, as in `tf32(x[m, k])`"
+    fix = (
+        ""
+        if total is F64 or total.is_integer
+        else "; cast both operands to one of bf16, f16 or tf32, as in `tf32(x[m, k])`"
+    )
     wide = f", summed in {total}" if total not in (F32, I32) else ""
     raise Misfit(f"tensor cores do not multiply {own[0]} by {own[1]}{wide}{fix}", near_miss=True)
 
@@ -142,19 +180,24 @@ def with_stored_operands(statements: list[Statement], leave: set[Tensor], target
     """Gives each computed operand a statement of its own, as early as it can run. `leave` names those to pass over."""
     result: list[Statement] = []
     stored: dict[tuple[Expr, DType], Expr] = {}
-    for statement in statements:
-        statement = statement if statement.target in leave else _flattened(statement, result, target)
+    for statement in without_dead([s if s.target in leave else _flattened(s, statements, target) for s in statements]):
         product = None if statement.target in leave else quiet_product_of(statement.value, target)
         if product and not all(_is_direct(product, side, target) for side in (0, 1)):
             factors = [*product.outer]
             for side, (operand, dtype) in enumerate(zip(product.operands, product.types, strict=True)):
                 if not _is_direct(product, side, target) and (operand, dtype) not in stored:
                     grouped = product.group and GROUP in set(walk(operand))
-                    pickers = {GROUP: make.apply("add", product.group.tensor.shape[0], 1)} if product.group and grouped else {}
+                    pickers = (
+                        {GROUP: make.apply("add", product.group.tensor.shape[0], 1)}
+                        if product.group and grouped
+                        else {}
+                    )
                     own = product.own_indices(side)
                     batch = [i for i in free_indices(operand) if i not in own and i not in product.depth]
                     name = f"{statement.target.name.removesuffix('_sum')}_operand"
-                    made, stored[operand, dtype] = stored_operand(operand, dtype, [*batch, *own, *product.depth], pickers, name, target)
+                    made, stored[operand, dtype] = stored_operand(
+                        operand, dtype, [*batch, *own, *product.depth], pickers, name, target
+                    )
                     sources = {access.tensor for access in accesses(operand)}
                     result.insert(max((n + 1 for n, s in enumerate(result) if s.target in sources), default=0), made)
                 factors.append(make.cast(stored.get((operand, dtype), operand), statement.value.dtype))
@@ -164,7 +207,7 @@ def with_stored_operands(statements: list[Statement], leave: set[Tensor], target
             body = replace_nodes(body, {BLOCK: block} | ({GROUP: product.group} if product.group else {}))
             statement = replace(statement, value=statement.value.with_args((body, *product.depth)))
         result.append(statement)
-    return without_dead(result)
+    return result
 
 
 def quiet_product_of(value: Expr, target: Target) -> Product | None:
@@ -187,7 +230,9 @@ def _flattened(statement: Statement, earlier: list[Statement], target: Target) -
     outer = statement.value
     if outer.op != "reduce" or outer.value != "sum" or len(outer.bound) > 1:
         return statement
-    sums = {s.target: s for s in earlier if s.value.op == "reduce" and s.value.value == "sum" and len(s.value.bound) == 1}
+    sums = {
+        s.target: s for s in earlier if s.value.op == "reduce" and s.value.value == "sum" and len(s.value.bound) == 1
+    }
     for factor in factors_of(outer.body):
         read = factor.args[0] if factor.op == "cast" and factor.value is F32 else factor
         inner = sums.get(read.value) if read.op == "read" and read.uses(*outer.bound) else None

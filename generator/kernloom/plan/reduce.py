@@ -10,12 +10,12 @@ from kernloom.language.algebra import positive_divisor
 from kernloom.language.show import show
 from kernloom.language.tree import Expr, Statement, find, free_indices, replace_nodes, walk
 from kernloom.plan.fusion import body_over, expressions_of, over_indices, races, with_fast_math, with_values
-from kernloom.plan.lanes import LANE, Lanes, Write, block_threads, steps_along, vector_width
+from kernloom.plan.lanes import Lanes, Write, block_threads, steps_along, vector_width
 from kernloom.plan.model import Misfit, Option, Target, Unavailable
 from kernloom.spec.model import Schedule
 
 KEYS = "threads vector unroll cluster split_k"
-_CACHED_REGISTERS = 64
+_CACHED_REGISTERS = 32
 
 
 @dataclass(frozen=True)
@@ -47,25 +47,24 @@ class ReduceOption(Option):
     max_cluster: int
     cluster: int
     parts: int
-    least_blocks: int = 0  # that must fit on a multiprocessor, which caps the registers
     passes: list[list[Reduction]]  # each may use the results of those before it
     row_writes: list[Write]
     element_writes: list[Write]
     cached: list[list[Expr]]  # for each pass and for the writes, the vectors that are loaded before it and then kept
-    weights: dict[Expr, Reduction]  # exponentials that the last pass leaves in registers
+    fixed_team: tuple[int, int] | None = None  # members and chunks, if a short row fixes them
 
     @property
     def expressions(self) -> list[Expr]:
         return [*super().expressions, *self.rows, *self.columns]
 
     @property
-    def reductions(self) -> list[Reduction]:
-        return [reduction for reductions in self.passes for reduction in reductions]
+    def merged_at_once(self) -> int:
+        """Of the states that a thread has for one reduction. Down columns, it has one for each lane."""
+        return min(self.width if self.down_columns else 1, max(1, 32 // max(r.state_bytes for r in self.reductions)))
 
     @property
-    def settings(self) -> dict[str, object]:
-        fixed = {"threads": self.fixed_threads, "cluster": self.cluster, "split_k": self.parts}
-        return {"vector": self.width, "unroll": self.unroll} | {key: value for key, value in fixed.items() if value}
+    def reductions(self) -> list[Reduction]:
+        return [reduction for reductions in self.passes for reduction in reductions]
 
 
 @dataclass(frozen=True)
@@ -104,12 +103,16 @@ class ReduceProblem:
         elements = [store for store in self.stores if not self.is_per_row(store)]
         width = vector_width([*self.terms.values(), *expressions_of(elements)], elements, index, given)
         cluster = self._cluster(given, target)
-        streamed = self._option(width, given.unroll or 4, False, given, target)
+        streamed = self._option(width, given.unroll or (3 if self.down_columns else 4), False, given, target)
         options = []
         if not self.down_columns and not given.split_k:
             options = [self._option(width, unroll, True, given, target) for unroll in self._unrolls(streamed, given)]
+            if len(options) > 2:  # the most that a thread can keep is for rows that would otherwise need a cluster
+                options[1] = replace(options[1], max_cluster=1)
             if len(streamed.passes) == 1 and not streamed.element_writes and cluster == 0:
-                options = [replace(option, max_cluster=1) for option in options if option.unroll == 1 or self._is_short()]
+                options = [
+                    replace(option, max_cluster=1) for option in options if option.unroll == 1 or self._is_short()
+                ]
         if cluster > 1:
             return list(options[-1:])
         scalar = [] if schedule or width == 1 else [self._option(1, 8, False, given, target)]
@@ -123,18 +126,21 @@ class ReduceProblem:
         if schedule.unroll:
             return [schedule.unroll]
         roots = [*(r.term for r in streamed.reductions), *(write.value for write in streamed.element_writes)]
-        registers = sum(max(1, v.tensor.dtype.bits * streamed.width // 32) for v in find("vector", *roots))
-        most = next((unroll for unroll in (4, 2) if unroll * registers <= _CACHED_REGISTERS), 1)
+        kept = [vector for vector in find("vector", *roots) if not self.rows or vector.uses(*self.rows)]
+        registers = sum(max(1, vector.tensor.dtype.bits * streamed.width // 32) for vector in kept)
+        most = next((unroll for unroll in (8, 4, 2) if unroll * registers <= _CACHED_REGISTERS), 1)
         if self._is_short():
             chunks = make.product(index.extent for index in self.columns).value // streamed.width
-            return [min(most, 1 if chunks < 8 else 2 if chunks <= 64 else 4)]
-        return sorted({1, most})
+            return [min(most, 4, max(1, chunks // 4))]
+        return sorted({1, min(most, 4), most})
 
     def _cluster(self, schedule: Schedule, target: Target) -> int:
         shape = schedule.cluster_shape() or (0,)
         cluster = shape[-1]
         if cluster > MAX_CLUSTER or any(count != 1 for count in shape[:-1]):
-            raise schedule.refuse("cluster", f"a reduce kernel's `cluster` is the 1 to {MAX_CLUSTER} blocks that share a row")
+            raise schedule.refuse(
+                "cluster", f"a reduce kernel's `cluster` is the 1 to {MAX_CLUSTER} blocks that share a row"
+            )
         if cluster > 1 and (self.down_columns or schedule.split_k):
             raise schedule.refuse("cluster", "a `cluster` keeps a contiguous row on chip; use `split_k` alone here")
         if cluster > 1 and not target.arch.has_tma:
@@ -165,7 +171,9 @@ class ReduceProblem:
                 levels[totals[reduction]] = level
                 results[totals[reduction]] = make.variable(f"{name}.total", reduction.dtype, *varies)
             passes += [[]] * (level == len(passes))
-            passes[level].append(Reduction(name, kind, replace_nodes(term, results), self.columns[-1] if ranks else None))
+            passes[level].append(
+                Reduction(name, kind, replace_nodes(term, results), self.columns[-1] if ranks else None)
+            )
         return passes, results
 
     def _option(self, width: int, unroll: int, resident: bool, schedule: Schedule, target: Target) -> ReduceOption:
@@ -173,7 +181,10 @@ class ReduceProblem:
         lanes = Lanes(self.rows[-1] if down else self.columns[-1], width, target.facts)
         plain_passes, results = self._passes()
         passes = [
-            [replace(r, term=lanes.spread(r.term), position=r.position and lanes.spread(r.position)) for r in reductions]
+            [
+                replace(r, term=lanes.spread(r.term), position=r.position and lanes.spread(r.position))
+                for r in reductions
+            ]
             for reductions in plain_passes
         ]
         row_writes, element_writes = [], []
@@ -186,17 +197,17 @@ class ReduceProblem:
                 element_writes.append(lanes.write(resolved))
         if not target.facts.is_multiple(lanes.index.extent, width):
             lanes.needs.append(make.divides(width, lanes.index.extent))
-        weights = {
-            make.apply("exp_below", r.term, make.variable(f"{r.name}.top", r.dtype)): r
-            for r in passes[-1]
-            if resident and r.kind == "softmax"
-        }
         written = [e for write in element_writes for e in (write.value, *write.subscripts)]
         stages = [*([r.term for r in reductions] for reductions in passes), written]
         fixed_threads = block_threads(schedule) or 0
         if fixed_threads & fixed_threads - 1 and down:
             raise schedule.refuse("threads", f"down columns, `threads` must be a power of two, not {fixed_threads}")
         cluster = self._cluster(schedule, target)
+        # 1,024 threads have 64 registers each.
+        light = (
+            len(find("vector", *(root for roots in stages for root in roots))) * unroll <= 4
+            and sum(r.state_bytes for rs in passes for r in rs) <= 4
+        )
         option = ReduceOption(
             family="reduce",
             template="reduce",
@@ -204,7 +215,7 @@ class ReduceProblem:
             needs=make.conjunction(lanes.needs),
             vectors=lanes.vectors,
             stores=self.stores,
-            threads=fixed_threads or (1024 if resident and unroll == 1 else 512),
+            threads=fixed_threads or (1024 if (resident and unroll == 1) or (down and light) else 512),
             rows=self.rows,
             columns=self.columns,
             down_columns=down,
@@ -212,17 +223,23 @@ class ReduceProblem:
             width=width,
             unroll=unroll,
             fixed_threads=fixed_threads,
-            max_cluster=cluster or (MAX_CLUSTER if resident and unroll > 1 and target.arch.hopper and not self._is_short() else 1),
+            max_cluster=cluster
+            or (MAX_CLUSTER if resident and unroll > 1 and target.arch.hopper and not self._is_short() else 1),
             cluster=cluster,
             parts=schedule.split_k or 0,
             passes=passes,
             row_writes=row_writes,
             element_writes=element_writes,
-            cached=_cached_vectors(stages, early=unroll == 1) if resident else [[] for _ in stages],
-            weights={weight: r for weight, r in weights.items() if weight in set(walk(*written))},
+            cached=_cached_vectors(stages, self.rows, early=unroll == 1) if resident else [[] for _ in stages],
         )
+        count = make.product(index.extent for index in self.columns)
+        if resident and count.op == "const" and 0 < count.value // width <= 32 * unroll and cluster < 2:
+            chunks = count.value // width
+            option.fixed_team = (1 << (-(-chunks // unroll) - 1).bit_length(), chunks)
         warps = option.threads // 32
-        option.shared.add("slots", max(r.state_bytes for r in option.reductions) * warps * (32 if down else 1))
+        option.shared.add(
+            "slots", max(r.state_bytes for r in option.reductions) * option.merged_at_once * warps * (32 if down else 1)
+        )
         if option.max_cluster > 1:
             for reduction in option.reductions:
                 option.shared.add(reduction.name, reduction.state_bytes * warps * option.max_cluster)
@@ -234,12 +251,14 @@ class ReduceProblem:
         return option
 
 
-def _cached_vectors(stages: list[list[Expr]], early: bool) -> list[list[Expr]]:
+def _cached_vectors(stages: list[list[Expr]], rows: tuple[Expr, ...], early: bool) -> list[list[Expr]]:
     cached: list[list[Expr]] = [[] for _ in stages]
     seen: set[Expr] = set()
     for stage, roots in enumerate(stages):
         for vector in find("vector", *roots):
-            if vector not in seen and not vector.uses(LANE):
+            # What only the writes read, and all rows share, comes from cache and is not worth registers.
+            is_shared = stage == len(stages) - 1 and not early and not (rows and vector.uses(*rows))
+            if vector not in seen and not is_shared:
                 seen.add(vector)
                 cached[0 if early and not find("variable", vector) else stage].append(vector)
     return cached
@@ -250,7 +269,9 @@ def _split_columns(store: Statement, group_size: int, target: Target) -> Stateme
     for expr in walk(*find("reduce", store.value)):
         index = expr.args[0] if expr.op == "floor_divide" and positive_divisor(expr) == group_size else None
         if index in store.indices[-1:] and target.facts.is_multiple(index.extent, group_size):
-            group = make.index(target.fresh_name("group"), target.facts.simplify(make.apply("floor_divide", index.extent, group_size)))
+            group = make.index(
+                target.fresh_name("group"), target.facts.simplify(make.apply("floor_divide", index.extent, group_size))
+            )
             within = make.index(target.fresh_name("within"), make.const(group_size))
             value = make.apply("add", make.apply("multiply", group_size, group), within)
             return with_values(store, {index.name: value}, (*store.indices[:-1], group, within), target.facts)

@@ -66,15 +66,17 @@ def _faults(node: Node, error: ValidationError) -> Iterator[Fault]:
     elif error.validator == "required":
         for key in rule:
             if key not in node.value:
-                yield Fault(node.at, f"{subject} needs the key `{key}`", "add `version: 1`" if key == "version" else None)
+                yield Fault(
+                    node.at, f"{subject} needs the key `{key}`", "add `version: 1`" if key == "version" else None
+                )
     elif error.validator == "type":
         expected = " or ".join(_TYPE_WORDS[name] for name in ([rule] if isinstance(rule, str) else rule))
         wrap = f"write [{node.spelling}]" if rule == "array" and node.spelling else None
         yield Fault(node.at, f"{subject} must be {expected}, but is {_describe(node)}", wrap or unquote)
     elif error.validator == "enum":
         choices = [str(choice) for choice in rule]
-        fix = (unquote if node.spelling in choices else None) or suggest(node.spelling, choices)
-        yield Fault(node.at, f"{subject} must be {' or '.join(choices)}, but is {_describe(node)}", fix)
+        advice = (unquote if node.spelling in choices else None) or suggest(node.spelling, choices)
+        yield Fault(node.at, f"{subject} must be {' or '.join(choices)}, but is {_describe(node)}", advice)
     else:
         found = len(node.value) if isinstance(node.value, list) else node.value
         yield Fault(node.at, f"{subject} must {_BOUND_WORDS[str(error.validator)].format(rule)}, not {found}")

@@ -11,10 +11,10 @@ from kernloom.language.algebra import evaluate
 from kernloom.language.program import Program
 from kernloom.language.signature import Signature
 from kernloom.language.tree import Expr, Statement, find, walk
-from kernloom.plan.attention_tiling import AttentionOption
+from kernloom.plan.attention_option import AttentionOption
 from kernloom.plan.cuda import CudaOption
 from kernloom.plan.map import MapOption
-from kernloom.plan.matmul_tiling import MatmulOption
+from kernloom.plan.matmul_option import MatmulOption
 from kernloom.plan.model import Option
 from kernloom.plan.reduce import ReduceOption
 from kernloom.tools.inputs import shape_of
@@ -37,15 +37,22 @@ def _tiles(option: Option) -> dict[Expr, int]:
         depths = {total.a.view.columns[0].index: depth * (3 if option.splits[1] > 1 else 1) for total in problem.sums}
         return {problem.rows[-1]: rows, problem.columns[-1]: columns} | depths
     if isinstance(option, AttentionOption):
-        return {option.problem.query: option.tile[0] // (4 if option.tile[0] < 64 else 1), option.problem.key: max(128, option.tile[1])}
+        return {
+            option.problem.query: option.tile[0] // (4 if option.tile[0] < 64 else 1),
+            option.problem.key: max(128, option.tile[1]),
+        }
     if isinstance(option, ReduceOption):
         if option.down_columns:
             return {option.rows[-1]: 8 * option.width, option.columns[-1]: 1024}
         per_block = option.threads * option.unroll * option.width
-        long = per_block // 4 if option.resident and option.max_cluster == 1 else per_block * (1 if option.resident else 4)
+        long = (
+            per_block // 4 if option.resident and option.max_cluster == 1 else per_block * (1 if option.resident else 4)
+        )
         return {option.columns[-1]: long} | dict.fromkeys(option.rows[-1:], 4)
     if isinstance(option, MapOption):
-        return {option.indices[-1]: option.side} | dict.fromkeys([option.across] if option.across else option.indices[-2:-1], option.side)
+        return {option.indices[-1]: option.side} | dict.fromkeys(
+            [option.across] if option.across else option.indices[-2:-1], option.side
+        )
     if isinstance(option, CudaOption):
         return {make.index("any", extent): 96 for tensor in option.tensors for extent in tensor.shape[-2:]}
     return {}
@@ -54,15 +61,24 @@ def _tiles(option: Option) -> dict[Expr, int]:
 def _spaces(statement: Statement, sizes: Mapping[str, int], discount: int) -> Iterator[int]:
     """The work of each part of a statement. The terms of a contraction cost `discount` times less."""
     for expr in (statement.value, *find("reduce", statement.value)):
-        indices = {*statement.indices, *(index for index in find("index", expr) if index.name in expr.free), *expr.bound}
+        indices = {
+            *statement.indices,
+            *(index for index in find("index", expr) if index.name in expr.free),
+            *expr.bound,
+        }
         count = math.prod(max(1, evaluate(index.extent, sizes)) for index in indices)
-        yield count // discount if expr.op == "reduce" and expr.body.op == "multiply" and len(find("read", expr.body)) > 1 else count
+        yield (
+            count // discount
+            if expr.op == "reduce" and expr.body.op == "multiply" and len(find("read", expr.body)) > 1
+            else count
+        )
 
 
 def is_legal(program: Program, sizes: Mapping[str, int]) -> bool:
     shapes = {tensor: shape_of(tensor, sizes) for tensor in program.tensors.values()}
     return all(evaluate(condition, sizes) for _, condition in program.requires) and all(
-        min(shape, default=0) >= 0 and not (tensor.dtype.is_packed and shape[-1] % 2) for tensor, shape in shapes.items()
+        min(shape, default=0) >= 0 and not (tensor.dtype.is_packed and shape[-1] % 2)
+        for tensor, shape in shapes.items()
     )
 
 
@@ -88,9 +104,16 @@ class SizePicker:
 
     def _work(self, sizes: Mapping[str, int], discount: int) -> int:
         elements = [math.prod(shape_of(tensor, sizes)) // 2 for tensor in self.program.tensors.values()]
-        return max([*elements, *(space for statement in self.program.statements for space in _spaces(statement, sizes, discount))])
+        return max(
+            [
+                *elements,
+                *(space for statement in self.program.statements for space in _spaces(statement, sizes, discount)),
+            ]
+        )
 
-    def pick(self, tiles: Mapping[str, int], shape: str, option: Option | None, discount: int, zero: str | None = None) -> dict[str, int] | None:
+    def pick(
+        self, tiles: Mapping[str, int], shape: str, option: Option | None, discount: int, zero: str | None = None
+    ) -> dict[str, int] | None:
         needs, when = (option.needs, option.when) if option else (make.TRUE, make.TRUE)
         conditions = [needs, when, *(condition for _, condition in self.program.requires)]
         constants = sorted({abs(e.value) for e in walk(*conditions) if e.op == "const" and 1 < abs(e.value) <= 1 << 17})
@@ -100,9 +123,15 @@ class SizePicker:
             sizes = dict(self.fixed)
             for name in self.free:
                 size = self._draw(tiles.get(name), shape, shrink=attempt // 40)
-                if attempt and self.rng.random() < 0.5 or (option and option.family == "cuda" and name in tiles and shape != "small" and attempt < 100):
+                if (attempt and self.rng.random() < 0.5) or (
+                    option and option.family == "cuda" and name in tiles and shape != "small" and attempt < 100
+                ):
                     granule = int(self.rng.choice(granules)) if attempt else 16
-                    size = granule + int(self.rng.integers(-1, 2)) if self.rng.random() < 0.1 else -(-size // granule) * granule
+                    size = (
+                        granule + int(self.rng.integers(-1, 2))
+                        if self.rng.random() < 0.1
+                        else -(-size // granule) * granule
+                    )
                 sizes[name] = 0 if name == zero else size
             if attempt % 4 == 3 and len(self.free) > 1:  # for conditions such as M == N
                 a, b = self.rng.choice(self.free, 2, replace=False)
@@ -125,5 +154,7 @@ class SizePicker:
             return int(self.rng.integers(1, 5))
         tile = max(1, tile >> shrink)
         if shape == "edge":
-            return max(1, (tile if tile <= 1024 else int(self.rng.choice([tile, 1024, 256]))) + int(self.rng.choice([-1, 1])))
+            return max(
+                1, (tile if tile <= 1024 else int(self.rng.choice([tile, 1024, 256]))) + int(self.rng.choice([-1, 1]))
+            )
         return 2 * tile + (16 * int(self.rng.integers(1, 4)) if tile >= 16 else 1)

@@ -45,11 +45,15 @@ class _Guarded:
         stored = dense_strides([room[axis] for axis in order])
         self.strides = [stored[order.index(axis)] * step for axis in range(len(shape))]
         self.offset = _GUARD_BYTES + skipped * size
-        self.buffer = np.full(self.offset + math.prod(room) * step * size + _GUARD_BYTES, 0xFF if dtype.is_float else 0xA5, np.uint8)
+        self.buffer = np.full(
+            self.offset + math.prod(room) * step * size + _GUARD_BYTES, 0xFF if dtype.is_float else 0xA5, np.uint8
+        )
 
     def elements(self, buffer: Array) -> Array:
         size = self.dtype.bytes
-        return np.lib.stride_tricks.as_strided(buffer[self.offset :], (*self.shape, size), (*(stride * size for stride in self.strides), 1))
+        return np.lib.stride_tricks.as_strided(
+            buffer[self.offset :], (*self.shape, size), (*(stride * size for stride in self.strides), 1)
+        )
 
 
 def run_guarded(kernel: Kernel, tensors: Mapping[str, _Guarded], scalars: list[Any], schedule: int) -> dict[str, Array]:
@@ -60,7 +64,17 @@ def run_guarded(kernel: Kernel, tensors: Mapping[str, _Guarded], scalars: list[A
         for name, tensor in tensors.items():
             addresses[name] = memory.enter_context(library.device_memory(tensor.buffer.nbytes))
             library.copy(addresses[name], tensor.buffer.ctypes.data, tensor.buffer.nbytes)
-            views.append(View(None, "", addresses[name] + tensor.offset, CARRIERS.index(tensor.dtype.carrier), tensor.shape, tensor.strides, 0))
+            views.append(
+                View(
+                    None,
+                    "",
+                    addresses[name] + tensor.offset,
+                    CARRIERS.index(tensor.dtype.carrier),
+                    tensor.shape,
+                    tensor.strides,
+                    0,
+                )
+            )
         kernel.invoke(views, scalars, schedule=schedule)
         for name, tensor in tensors.items():
             after[name] = np.empty_like(tensor.buffer)
@@ -81,7 +95,9 @@ def mismatch(name: str, got: Array, wanted: Value) -> str | None:
     return f"{name}[{at}] is {got[worst]}, not {wanted.exact[worst]} ± {slack[worst]:.3g}; {wrong.sum()} of {wrong.size} elements are wrong"
 
 
-def run_case(plan: KernelPlan, variant: VariantPlan, kernel: Kernel, case: Case, rng: np.random.Generator, style: str) -> str | None:
+def run_case(
+    plan: KernelPlan, variant: VariantPlan, kernel: Kernel, case: Case, rng: np.random.Generator, style: str
+) -> str | None:
     """What went wrong, if anything."""
     program, uses = variant.program, integer_uses(variant.program)
     arguments = draw_scalars(plan.signature, program, case.sizes, rng, style, {})
@@ -98,7 +114,9 @@ def run_case(plan: KernelPlan, variant: VariantPlan, kernel: Kernel, case: Case,
     attention = any(option.family == "attention" for option in variant.launched)
     wanted = Reference(program, case.sizes, arguments, attention).run() if program.statements else {}
     for name, guarded in tensors.items():
-        if name in wanted and (fault := mismatch(name, from_bytes(guarded.elements(after[name]), guarded.dtype), wanted[name])):
+        if name in wanted and (
+            fault := mismatch(name, from_bytes(guarded.elements(after[name]), guarded.dtype), wanted[name])
+        ):
             return fault
         if program.tensors[name].role != "input":
             guarded.elements(after[name])[...] = guarded.elements(guarded.buffer)
@@ -116,7 +134,9 @@ def _cases(picker: SizePicker, variant: VariantPlan, only_own: bool) -> Iterator
         yield from picker.unforced_cases()
 
 
-def check_kernel(plan: KernelPlan, kernel: Kernel, seed: int = 0, only_own: bool = False, progress: Any = None) -> Outcome:
+def check_kernel(
+    plan: KernelPlan, kernel: Kernel, seed: int = 0, only_own: bool = False, progress: Any = None
+) -> Outcome:
     """`only_own` passes over the built-in schedules. `progress` is called after each case."""
     outcome, simulated = Outcome(), kernel.library.simulated
     if not plan.kernel.compute:
@@ -132,7 +152,7 @@ def check_kernel(plan: KernelPlan, kernel: Kernel, seed: int = 0, only_own: bool
             try:
                 fault = run_case(plan, variant, kernel, case, rng, "positive" if number % 4 == 2 else "normal")
             except (RuntimeError, ValueError, TypeError) as error:
-                if not plan.kernel.compute and "no schedule takes" in str(error):
+                if (only_own or not plan.kernel.compute) and "no schedule takes" in str(error):
                     continue
                 fault = str(error)
             finally:
@@ -145,7 +165,9 @@ def check_kernel(plan: KernelPlan, kernel: Kernel, seed: int = 0, only_own: bool
                 progress()
             if fault:
                 sizes = ", ".join(f"{name} = {size}" for name, size in case.sizes.items()) or "no sizes"
-                outcome.failures.append(f"`{plan.name}`{title} fails with {taken or 'no schedule'}, at {sizes}, on {case.layout} tensors, with seed {seed}: {fault}")
+                outcome.failures.append(
+                    f"`{plan.name}`{title} fails with {taken or 'no schedule'}, at {sizes}, on {case.layout} tensors, with seed {seed}: {fault}"
+                )
                 if len(outcome.failures) >= 3:
                     return outcome
         wanted = [option.name for option in variant.launched if option.schedule or not only_own]

@@ -27,20 +27,33 @@ def _sources(root: Expr, definitions: Mapping[Tensor, Expr]) -> list[str]:
     names = []
     for expr in walk(root, skip=lambda e: isinstance(e.value, Tensor)):
         if expr.op == "read" and expr.tensor in definitions:
-            names += _sources(definitions[expr.tensor], {t: e for t, e in definitions.items() if t != expr.tensor}) if len(definitions) < 16 else []
+            names += (
+                _sources(definitions[expr.tensor], {t: e for t, e in definitions.items() if t != expr.tensor})
+                if len(definitions) < 16
+                else []
+            )
         elif expr.op in ("read", "scalar") and expr.dtype.is_integer:
             names.append(expr.tensor.name if expr.op == "read" else expr.name)
     return names
 
 
 def integer_uses(program: Program) -> dict[str, Use]:
-    definitions = {s.target: s.value for s in program.statements if s.target.role == "intermediate" and s.target.dtype.is_integer}
+    definitions = {
+        s.target: s.value for s in program.statements if s.target.role == "intermediate" and s.target.dtype.is_integer
+    }
     found: list[tuple[str, Use]] = []
     for statement in program.statements:
         for subscript, extent in zip(statement.subscripts, statement.target.shape, strict=True):
-            found += [(name, Use("gather" if statement.adds else "scatter", extent)) for name in _sources(subscript, definitions)]
+            found += [
+                (name, Use("gather" if statement.adds else "scatter", extent))
+                for name in _sources(subscript, definitions)
+            ]
         for expr in walk(*statement.expressions):
-            indices = [e for e in walk(*expr.args, skip=lambda e: isinstance(e.value, Tensor)) if e.op == "index"] if expr.dtype is BOOL or expr.op == "segment" else []
+            indices = (
+                [e for e in walk(*expr.args, skip=lambda e: isinstance(e.value, Tensor)) if e.op == "index"]
+                if expr.dtype is BOOL or expr.op == "segment"
+                else []
+            )
             if expr.op == "segment" and indices:
                 found.append((expr.tensor.name, Use("ends", indices[0].extent)))
             elif expr.op == "read":
@@ -56,11 +69,23 @@ def shape_of(tensor: Tensor, sizes: Mapping[str, int]) -> tuple[int, ...]:
     return tuple(evaluate(extent, sizes) for extent in tensor.shape)
 
 
-def draw(dtype: DType, shape: tuple[int, ...], use: Use | None, sizes: Mapping[str, int], rng: np.random.Generator, style: str) -> Array:
+def draw(
+    dtype: DType,
+    shape: tuple[int, ...],
+    use: Use | None,
+    sizes: Mapping[str, int],
+    rng: np.random.Generator,
+    style: str,
+) -> Array:
     """`style` is normal; positive, for logarithms and roots; or typical, where all subscripts are inside and bounds are full."""
     count = int(np.prod(shape))
     if dtype.is_float:
-        return converted(np.asarray(rng.uniform(0.25, 1.5, shape) if style == "positive" else rng.standard_normal(shape, np.float32)), dtype)
+        return converted(
+            np.asarray(
+                rng.uniform(0.25, 1.5, shape) if style == "positive" else rng.standard_normal(shape, np.float32)
+            ),
+            dtype,
+        )
     if use is None or dtype is BOOL:
         reach = 1 << 62 if dtype.bits > 64 else 128 if dtype.bits > 8 else 256
         low = 1 if style == "positive" and dtype is not BOOL else max(dtype.lowest, -reach)
@@ -68,7 +93,11 @@ def draw(dtype: DType, shape: tuple[int, ...], use: Use | None, sizes: Mapping[s
         return converted(values.astype(object) * (1 << 64 | 1) if dtype.bits > 64 else values, dtype)
     extent, stray = max(0, evaluate(use.extent, sizes)), int(style != "typical")
     if use.kind == "ends":
-        values = np.sort(rng.integers(0, extent, count, endpoint=True)) if stray else np.arange(1, count + 1) * extent // max(count, 1)
+        values = (
+            np.sort(rng.integers(0, extent, count, endpoint=True))
+            if stray
+            else np.arange(1, count + 1) * extent // max(count, 1)
+        )
     elif use.kind == "bound":
         values = rng.integers(0, extent, count, endpoint=True) if stray else np.full(count, extent)
     elif use.kind == "scatter" or count <= extent:
@@ -79,7 +108,12 @@ def draw(dtype: DType, shape: tuple[int, ...], use: Use | None, sizes: Mapping[s
 
 
 def draw_scalars(
-    signature: Signature, program: Program, sizes: Mapping[str, int], rng: np.random.Generator, style: str, given: Mapping[str, Any]
+    signature: Signature,
+    program: Program,
+    sizes: Mapping[str, int],
+    rng: np.random.Generator,
+    style: str,
+    given: Mapping[str, Any],
 ) -> dict[str, Any]:
     uses, scalars = integer_uses(program), {}
     for scalar in signature.scalars:
@@ -87,5 +121,7 @@ def draw_scalars(
         assert isinstance(dtype, DType)
         drawn = draw(dtype, (), uses.get(name), sizes, rng, style if name in uses else "positive").item()
         keeps_default = scalar.default is not None and (dtype.is_float or style != "normal")
-        scalars[name] = {**{name: scalar.default if keeps_default else drawn}, **given, **sizes, **program.choices}[name]
+        scalars[name] = {**{name: scalar.default if keeps_default else drawn}, **given, **sizes, **program.choices}[
+            name
+        ]
     return scalars

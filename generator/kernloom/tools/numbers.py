@@ -75,4 +75,4 @@ def from_bytes(data: Array, dtype: DType) -> Array:
         data = np.concatenate([data & 15, data >> 4], axis=-1).reshape(*data.shape[:-2], 2 * data.shape[-2], 1)
     if dtype is BOOL:  # anything but 0 and 1 must show as wrong
         return data[..., 0].astype(np.int32)
-    return np.ascontiguousarray(data).view(_storage_type(dtype))[..., 0].astype(exact_type(dtype))
+    return np.asarray(np.ascontiguousarray(data).view(_storage_type(dtype))[..., 0], exact_type(dtype))

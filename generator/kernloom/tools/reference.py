@@ -34,14 +34,18 @@ class Value:
 
 def _distance(a: Array, b: Array) -> Array:
     same = (a == b) | ((a != a) & (b != b))
-    return np.where(same, 0, np.nan_to_num(np.abs(a.astype(np.float64) - b.astype(np.float64)), nan=np.inf, posinf=np.inf))
+    return np.where(
+        same, 0, np.nan_to_num(np.abs(a.astype(np.float64) - b.astype(np.float64)), nan=np.inf, posinf=np.inf)
+    )
 
 
 def _ends(value: Value) -> list[Array]:
     """The two extremes that the value may really have."""
     if value.exact.dtype == bool:
         return [value.exact ^ (value.slack > 0)]
-    step = value.slack if value.exact.dtype.kind == "f" else np.minimum(np.ceil(value.slack), 1).astype(value.exact.dtype)
+    step = (
+        value.slack if value.exact.dtype.kind == "f" else np.minimum(np.ceil(value.slack), 1).astype(value.exact.dtype)
+    )
     return [value.exact - step, value.exact + step]
 
 
@@ -63,7 +67,9 @@ def convert(value: Value, dtype: DType, source: DType) -> Value:
 class Reference:
     """With `attention`, the slack also covers 16-bit probabilities and the hardware's tanh."""
 
-    def __init__(self, program: Program, sizes: Mapping[str, int], arguments: Mapping[str, Any], attention: bool = False) -> None:
+    def __init__(
+        self, program: Program, sizes: Mapping[str, int], arguments: Mapping[str, Any], attention: bool = False
+    ) -> None:
         self.program, self.sizes, self.attention = program, sizes, attention
         self.tensors = {name: Value(np.asarray(value)) for name, value in arguments.items()}
         written = [tensor.dtype for tensor in program.tensors.values() if tensor.role != "input"]
@@ -83,11 +89,10 @@ class Reference:
         self.axes = list(dict.fromkeys(index.name for index in (*indices, *find("index", *roots))))
         self.memo = {}
         shape = [self._extent(index) for index in indices]
-        spare = (0,) * (len(self.axes) - len(indices))
+        spare = (1,) * (len(self.axes) - len(indices))
 
         def spread(array: Any) -> Array:
-            whole: Array = np.broadcast_to(array, (*shape, *(1 for _ in spare)))[(..., *spare)]
-            return whole
+            return np.broadcast_to(array, (*shape, *spare)).reshape(shape)
 
         return [Value(spread(value.exact), spread(value.slack)) for value in map(self._value, roots)]
 
@@ -108,10 +113,16 @@ class Reference:
         flat, inside = self._positions(old.exact.shape, [s.exact for s in subscripts], value.exact.shape)
         flat, new, new_slack = flat[inside], value.exact[inside], np.broadcast_to(value.slack, inside.shape)[inside]
         if statement.adds and (dtype.is_float or statement.value.dtype.is_float):
-            exact, magnitude, counts = old.exact.astype(float).ravel(), np.abs(old.exact.astype(float)).ravel(), np.zeros(slack.size)
+            exact, magnitude, counts = (
+                old.exact.astype(float).ravel(),
+                np.abs(old.exact.astype(float)).ravel(),
+                np.zeros(slack.size),
+            )
             for total, terms in ((exact, new), (magnitude, np.abs(new.astype(float))), (counts, 1), (slack, new_slack)):
                 np.add.at(total, flat, terms)
-            rounding = 4 * epsilon(F32 if dtype.bits <= 32 else dtype) * magnitude * (counts > 0) + _SMALLEST_NORMAL * counts
+            rounding = (
+                4 * epsilon(F32 if dtype.bits <= 32 else dtype) * magnitude * (counts > 0) + _SMALLEST_NORMAL * counts
+            )
             each_sum = (epsilon(dtype) * magnitude + _smallest_step(dtype)) if dtype.is_float else 1
             slack += np.nan_to_num(rounding + each_sum * counts * (counts > 1), nan=0)
             result = convert(Value(exact, np.nan_to_num(2 * slack, nan=np.inf, posinf=np.inf)), dtype, F32)
@@ -128,7 +139,9 @@ class Reference:
         slack = np.array(np.broadcast_to(result.slack, slack.shape))
         for doubtful in (s for s in subscripts if not s.is_certain):
             for end in (doubtful.exact, *_ends(doubtful)):
-                flat, inside = self._positions(old.exact.shape, [end if s is doubtful else s.exact for s in subscripts], value.exact.shape)
+                flat, inside = self._positions(
+                    old.exact.shape, [end if s is doubtful else s.exact for s in subscripts], value.exact.shape
+                )
                 slack[... if np.any(_is_lost(doubtful)) else flat[inside & (doubtful.slack > 0)]] = np.inf
         return Value(result.exact.reshape(old.exact.shape), slack.reshape(old.exact.shape))
 
@@ -150,7 +163,13 @@ class Reference:
 
     def _node(self, expr: Expr) -> Value:
         if expr.op in ("const", "size", "scalar"):
-            number = expr.value if expr.op == "const" else self.sizes[expr.name] if expr.op == "size" else self.tensors[expr.name].exact
+            number = (
+                expr.value
+                if expr.op == "const"
+                else self.sizes[expr.name]
+                if expr.op == "size"
+                else self.tensors[expr.name].exact
+            )
             return Value(converted(self._lifted(number, expr.dtype), expr.dtype))
         if expr.op == "index":
             count = self._extent(expr)
@@ -170,7 +189,9 @@ class Reference:
             condition, then, otherwise = args
             slack = np.where(condition.exact, then.slack, otherwise.slack)
             if not condition.is_certain:
-                slack = np.where(condition.slack > 0, _distance(then.exact, otherwise.exact) + then.slack + otherwise.slack, slack)
+                slack = np.where(
+                    condition.slack > 0, _distance(then.exact, otherwise.exact) + then.slack + otherwise.slack, slack
+                )
             return Value(np.where(condition.exact, then.exact, otherwise.exact), slack)
         if expr.op == "softmax":
             return self._softmax(args[0], expr.args[1:], expr.dtype)[0]
@@ -200,17 +221,24 @@ class Reference:
         operands = [arg.exact for arg in args]
         exact, slack = apply(operands), np.zeros(())
         if dtype.is_float and row.ulps > 1:  # its own steps round the operand, in effect
-            args = [Value(arg.exact, arg.slack + 4 * epsilon(dtype) * np.nan_to_num(np.abs(arg.exact), posinf=0)) for arg in args[:1]] + args[1:]
+            args = [
+                Value(arg.exact, arg.slack + 4 * epsilon(dtype) * np.nan_to_num(np.abs(arg.exact), posinf=0))
+                for arg in args[:1]
+            ] + args[1:]
         for position, arg in enumerate(args):
             if not arg.is_certain:
                 ends = (apply([*operands[:position], end, *operands[position + 1 :]]) for end in _ends(arg))
-                slack = np.where(_is_lost(arg), np.inf, slack + np.maximum.reduce([_distance(end, exact) for end in ends]))
+                slack = np.where(
+                    _is_lost(arg), np.inf, slack + np.maximum.reduce([_distance(end, exact) for end in ends])
+                )
         together = sum(arg.slack for arg in args)
         if row.gives_bool and len(args) == 2 and np.any(together):
             slack = np.where((together > 0) & (_distance(*operands) <= together), 1.0, 0.0)
         elif row.operands == "bool" and np.any(together):
             slack = np.where(together > 1, 1.0, slack)
-        elif expr.op in ("divide", "power", "floor_divide", "modulo") and np.any(together):  # a pole may lie between the ends
+        elif expr.op in ("divide", "power", "floor_divide", "modulo") and np.any(
+            together
+        ):  # a pole may lie between the ends
             pole = args[0 if expr.op == "power" else 1]
             slack = np.where((pole.slack > 0) & (np.abs(pole.exact) <= pole.slack), np.inf, slack)
         if not dtype.is_float or expr.op in ("negate", "abs", "max", "min", "clamp", "relu", "floor", "ceil", "round"):
@@ -244,13 +272,25 @@ class Reference:
         shared = np.where(shared < 0.5, 2 * shared, np.inf)
         lse = shift + np.log(total)
         weight_slack = np.where(np.isinf(shared), np.inf, raised + (weights + raised) * shared)
-        return _with_rounding(weights, weight_slack, 0, 0, dtype, tiny=True), _with_rounding(lse, shared, 4 * epsilon(dtype), np.abs(lse) + np.abs(shift), dtype)
+        return _with_rounding(weights, weight_slack, 0, 0, dtype, tiny=True), _with_rounding(
+            lse, shared, 4 * epsilon(dtype), np.abs(lse) + np.abs(shift), dtype
+        )
 
     def _reduce(self, expr: Expr) -> Value:
         kind, dtype, count = expr.value, expr.dtype, math.prod(map(self._extent, expr.bound))
         if kind in ("sum", "mean"):
             total = self._sum(expr, count)
-            return total if kind == "sum" else _with_rounding(total.exact / np.float64(count), total.slack / max(count, 1), 8 * epsilon(dtype), np.abs(total.exact / np.float64(count)), dtype)
+            return (
+                total
+                if kind == "sum"
+                else _with_rounding(
+                    total.exact / np.float64(count),
+                    total.slack / max(count, 1),
+                    8 * epsilon(dtype),
+                    np.abs(total.exact / np.float64(count)),
+                    dtype,
+                )
+            )
         if kind == "logsumexp":
             return self._softmax(self._value(expr.body), expr.bound, dtype)[1]
         terms, slack, axes = self._whole(self._value(expr.body), expr.bound)
@@ -263,8 +303,16 @@ class Reference:
                 return Value(exact, np.where(widest > 0, np.inf, 0))
             spread = np.prod(np.abs(terms) + slack, axes, keepdims=True) - np.abs(exact)
             sizes = np.log2(np.where(terms == 0, 1, np.abs(terms)))  # some order of the factors may overflow or vanish
-            extreme = np.maximum(np.sum(np.maximum(sizes, 0), axes, keepdims=True), -np.sum(np.minimum(sizes, 0), axes, keepdims=True))
-            return _with_rounding(exact, np.where(extreme > (120 if dtype is F32 else 1000), np.inf, spread), 2 * count * epsilon(dtype), np.abs(exact), dtype)
+            extreme = np.maximum(
+                np.sum(np.maximum(sizes, 0), axes, keepdims=True), -np.sum(np.minimum(sizes, 0), axes, keepdims=True)
+            )
+            return _with_rounding(
+                exact,
+                np.where(extreme > (120 if dtype is F32 else 1000), np.inf, spread),
+                2 * count * epsilon(dtype),
+                np.abs(exact),
+                dtype,
+            )
         largest, own = kind.endswith("max"), expr.body.dtype
         initial = (-np.inf if largest else np.inf) if own.is_float else own.lowest if largest else own.highest
         best = (np.max if largest else np.min)(terms, axes, keepdims=True, initial=initial)
@@ -286,9 +334,18 @@ class Reference:
         def contract(arrays: Sequence[Array]) -> Array:
             present = [[axis for axis, extent in enumerate(a.shape) if extent != 1] for a in (*arrays, ones)]
             kept = sorted({axis for each in present for axis in each} - set(axes))
-            operands = [part for a, own in zip((*arrays, ones), present, strict=True) for part in (a.reshape([a.shape[n] for n in own]), own)]
-            shape = [1 if axis in axes else extent for axis, extent in enumerate(np.broadcast_shapes(*(a.shape for a in arrays)))]
-            finite = all(a.dtype.kind != "f" or np.isfinite(a).all() for a in arrays)  # factoring would change where NaN arises
+            operands = [
+                part
+                for a, own in zip((*arrays, ones), present, strict=True)
+                for part in (a.reshape([a.shape[n] for n in own]), own)
+            ]
+            shape = [
+                1 if axis in axes else extent
+                for axis, extent in enumerate(np.broadcast_shapes(*(a.shape for a in arrays)))
+            ]
+            finite = all(
+                a.dtype.kind != "f" or np.isfinite(a).all() for a in arrays
+            )  # factoring would change where NaN arises
             return np.asarray(np.einsum(*operands, kept, optimize=finite), arrays[0].dtype).reshape(shape)
 
         exact = contract([value.exact for value in values])
@@ -296,7 +353,11 @@ class Reference:
         if certain and not dtype.is_float:
             return Value(converted(exact, dtype))
         magnitude = contract([np.abs(value.exact.astype(float)) for value in values])
-        slack = 0.0 if certain else contract([np.abs(value.exact.astype(float)) + value.slack for value in values]) - magnitude
+        slack = (
+            0.0
+            if certain
+            else contract([np.abs(value.exact.astype(float)) + value.slack for value in values]) - magnitude
+        )
         error = _sum_error(count, dtype)
         if len(factors) > 1 and any(make.stored_type(factor) in FP8 for factor in factors):
             error += 2.0**-11  # tensor cores keep about 14 bits of an fp8 sum

@@ -26,7 +26,7 @@ template <class State, class T> KL_DEVICE T block_reduce(T term, u32 slots) {
 // The 64 bits that name an operand of wgmma. `swizzle` is 0, 32, 64 or 128; the offsets are in bytes.
 KL_DEVICE u64 make_descriptor(u32 address, int swizzle, u32 leading_offset, u32 stride_offset) {
   const u64 mode = swizzle == 128 ? 1 : swizzle == 64 ? 2 : swizzle == 32 ? 3 : 0;
-  return descriptor(mode << 62 | u64(stride_offset >> 4) << 32 | leading_offset >> 4 << 16, address);
+  return Descriptor(mode << 62 | u64(stride_offset >> 4) << 32 | leading_offset >> 4 << 16, address) + 0;
 }
 
 template <int First, int... Rest> constexpr int last_of = last_of<Rest...>;

@@ -69,7 +69,7 @@ template <class T> KL_DEVICE T log_total(T top, T total) { return top + log(tota
 // For results stored in 16 bits or fewer. Each is within 2^-16 of the exact value, relatively.
 namespace fast {
 
-KL_DEVICE f32 divide(f32 a, f32 b) { return ptx::divide(a, b); }
+KL_DEVICE f32 reciprocal(f32 x) { return ptx::divide(1, x); }
 KL_DEVICE f32 sqrt(f32 x) { return ptx::sqrt(x); }
 KL_DEVICE f32 exp(f32 x) { return ptx::exp2(x * log2_e); }
 KL_DEVICE f32 sigmoid(f32 x) { return ptx::reciprocal(1 + exp(-x)); }

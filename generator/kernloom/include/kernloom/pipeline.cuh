@@ -35,10 +35,15 @@ template <int Stages> struct Ring {
 // Where a byte of a tile really lies. Width is the swizzle's, in bytes; 16 is none.
 template <int Width> KL_DEVICE constexpr u32 swizzle(u32 offset) { return offset ^ (offset >> 7 & (Width / 16 - 1)) << 4; }
 
-// `layout` is a descriptor whose start address is zero. To move a descriptor, add bytes / 16.
-KL_DEVICE u64 descriptor(u64 layout, u32 address) {
-  return (layout >> 32 << 32) | (u32(layout) + ((address & 0x3ffff) >> 4));
-}
+// A wgmma operand. `layout` is its descriptor with a start address of zero. Adding n moves it on by 16 n bytes, which
+// never carries into the high word.
+struct Descriptor {
+  u32 low, high;
+
+  KL_DEVICE Descriptor(u64 layout, u32 base, u32 offset = 0)
+      : low(u32(layout) + (base & 0x3ffff) / 16 + offset / 16), high(u32(layout >> 32)) {}
+  KL_DEVICE u64 operator+(u32 steps) const { return u64(high) << 32 | (low + steps); }
+};
 
 // Passes a compile-time flag to a lambda.
 template <bool On> struct Flag {

@@ -68,11 +68,10 @@ template <class T> struct Softmax {
     top = high;
   }
 
-  // Leaves exp(term - top) in the terms' place, for a later pass to use.
-  template <int N> KL_DEVICE void add(T (&terms)[N]) {
+  template <int N> KL_DEVICE void add(const T (&terms)[N]) {
     T high = top, part = 0;
     KL_UNROLL for (int i = 0; i < N; ++i) high = real::max(high, terms[i]);
-    KL_UNROLL for (int i = 0; i < N; ++i) part += terms[i] = real::exp_below(terms[i], high);
+    KL_UNROLL for (int i = 0; i < N; ++i) part += real::exp_below(terms[i], high);
     total = high == highest<T>() ? high : total * real::exp_below(top, high) + part;
     top = high;
   }
@@ -85,30 +84,50 @@ template <class State> KL_DEVICE void merge_lanes(State& state, int first = 1, i
   }
 }
 
+// Word i of slot s lies at 4 * (i * count + s), so that neighbouring lanes meet different banks.
 template <class State> KL_DEVICE State merge_slots(u32 slots, int count, int spacing) {
   State state;
   KL_ROLLED for (int slot = lane_index(); slot < count; slot += 32) {
     Words<State> words;
-    KL_UNROLL for (int i = 0; i < words.count; ++i) words.word[i] = load_shared<u32>(slots + 4 * (slot * words.count + i));
+    KL_UNROLL for (int i = 0; i < words.count; ++i) words.word[i] = load_shared<u32>(slots + 4 * (i * count + slot));
     state.merge(words.value());
   }
   merge_lanes(state, spacing);
   return state;
 }
 
-// Gives every thread of a team the whole result. The team's `size` members are `spacing` threads apart; they lie
-// within one warp, or span the block. `slots` is shared memory for one state for each warp and each of `spacing`.
-template <class State> KL_DEVICE void merge_team(State& state, int size, int spacing, u32 slots) {
+// Gives every thread of a team the whole result; or, unless `for_all`, at least its first member. The `size` members are
+// `spacing` threads apart, and lie within one warp or span the block. `slots` holds `spacing` states for each warp.
+template <class State> KL_DEVICE void merge_team(State& state, int size, int spacing, u32 slots, bool for_all = true) {
   merge_lanes(state, spacing, size * spacing);
   if (size * spacing <= 32) return;
   const Words<State> words(state);
-  const int slot = threadIdx.x / 32 * spacing + lane_index();
+  const int slot = threadIdx.x / 32 * spacing + lane_index(), count = blockDim.x / 32 * spacing;
   if (lane_index() < spacing) {
-    KL_UNROLL for (int i = 0; i < words.count; ++i) store_shared(slots + 4 * (slot * words.count + i), words.word[i]);
+    KL_UNROLL for (int i = 0; i < words.count; ++i) store_shared(slots + 4 * (i * count + slot), words.word[i]);
   }
   sync_block();
-  state = merge_slots<State>(slots, blockDim.x / 32 * spacing, spacing);
+  if (for_all || threadIdx.x < 32) state = merge_slots<State>(slots, count, spacing);
   sync_block();
+}
+
+template <class State, int Count> struct Bundle {
+  State states[Count];
+
+  KL_DEVICE void merge(const Bundle& other) {
+    KL_UNROLL for (int i = 0; i < Count; ++i) states[i].merge(other.states[i]);
+  }
+};
+
+// The same for several states, `AtOnce` of them between one pair of barriers.
+template <int AtOnce, class State, int Count>
+KL_DEVICE void merge_teams(State (&states)[Count], int size, int spacing, u32 slots, bool for_all) {
+  KL_UNROLL for (int first = 0; first < Count; first += AtOnce) {
+    Bundle<State, AtOnce> bundle;
+    KL_UNROLL for (int i = 0; i < AtOnce; ++i) bundle.states[i] = states[first + i];
+    merge_team(bundle, size, spacing, slots, for_all);
+    KL_UNROLL for (int i = 0; i < AtOnce; ++i) states[first + i] = bundle.states[i];
+  }
 }
 
 // The same for a team that is a whole cluster: each warp mails its state to every block. The barrier takes one
@@ -120,7 +139,7 @@ template <class State> KL_DEVICE void merge_cluster(State& state, int blocks, u3
   if (threadIdx.x == 0) barrier_expect(barrier, 4 * words.count * warps * blocks);
   if (lane_index() < blocks) {
     KL_UNROLL for (int i = 0; i < words.count; ++i) {
-      send_word(slots + 4 * (slot * words.count + i), barrier, lane_index(), words.word[i]);
+      send_word(slots + 4 * (i * warps * blocks + slot), barrier, lane_index(), words.word[i]);
     }
   }
   sync_warp();
@@ -144,6 +163,15 @@ struct TeamMember {
     rows_in_grid = i64(gridDim.x / blocks) * rows;
   }
 };
+
+// Adding a zero that the compiler cannot see stops it from carrying one pass's wider values over to the next.
+template <class T, int N, int Count> KL_DEVICE void keep_packed(Vector<T, N> (&vectors)[Count], u32 zero) {
+  if constexpr (sizeof(T) < 4) {
+    KL_UNROLL for (auto& vector : vectors) {
+      KL_UNROLL for (auto& word : vector.words) word += zero;
+    }
+  }
+}
 
 template <class State, int Count, class Terms> KL_DEVICE void add_terms(State (&states)[Count], Terms (&terms)[Count]) {
   KL_UNROLL for (int i = 0; i < Count; ++i) states[i].add(terms[i]);

@@ -116,6 +116,13 @@ template <class T, int Rank> struct Tensor {
     return checked(place(true, subscripts...).address);
   }
 
+  // Whether `count` elements can move at once, from any multiple of `count` on the last axis.
+  KL_DEVICE bool takes_vectors(int count) const {
+    u64 offsets = reinterpret_cast<uintptr_t>(data);
+    KL_UNROLL for (int axis = 0; axis < Rank - 1; ++axis) offsets |= stride[axis] * sizeof(T);
+    return stride[Rank - 1] == 1 && offsets % (count * bits_of<T> / 8) == 0;
+  }
+
   // How many entries of this ascending tensor are at most `position`.
   KL_DEVICE i64 segment(i64 position) const {
     i64 low = 0, high = shape[0];

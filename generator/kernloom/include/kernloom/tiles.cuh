@@ -73,10 +73,13 @@ template <class T, int Slabs, int N> KL_DEVICE void post_part(u32 address, const
 
 template <class T, int Slabs, int N> KL_DEVICE void sum_parts(u32 address, int parts, T (&total)[Slabs][N]) {
   KL_UNROLL for (int i = 0; i < Slabs * N; ++i) total[i / N][i % N] = 0;
-  KL_ROLLED for (int rank = 0; rank < parts; ++rank) {
-    KL_UNROLL for (int i = 0; i < Slabs * N; i += 4) {
-      const auto four = load_remote<Vector<T, 4>>(address + 128 * i, rank);
-      KL_UNROLL for (int e = 0; e < 4; ++e) total[i / N][i % N + e] += four[e];
+  constexpr int at_once = Slabs * N <= 32 ? 4 : 1;  // a small tile would wait for each block in turn
+  KL_ROLLED for (int first = 0; first < parts; first += at_once) {
+    KL_UNROLL for (int rank = first; rank < first + at_once; ++rank) {
+      KL_UNROLL for (int i = 0; i < Slabs * N; i += 4) {
+        const auto four = load_remote<Vector<T, 4>>(address + 128 * i, smaller(rank, parts - 1));
+        KL_UNROLL for (int e = 0; e < 4; ++e) total[i / N][i % N + e] += at_once == 1 || rank < parts ? four[e] : 0;
+      }
     }
   }
 }

@@ -37,6 +37,10 @@ template <class T, int Columns> KL_DEVICE void prefetch_rows(const Window& windo
   }
 }
 
+template <class T> struct Halves {
+  Unsigned<sizeof(T)> first, second;
+};
+
 template <bool Adds, class T> KL_DEVICE void store_element(u8* to, Unsigned<sizeof(T)> bits) {
   if constexpr (Adds) store_global(to, load_global<T>(to) + bit_cast<T>(bits));
   else store_global(to, bits);
@@ -48,10 +52,7 @@ KL_DEVICE void store_pair(const Window& window, Outer outer, i32 row, i32 row_en
   if (row >= row_end || column >= window.columns) return;
   u8* to = row_start(window, outer, row) + column * window.column_stride;
   if (!Adds && window.aligned) return store_global(to, pair);
-  struct Halves {
-    Unsigned<sizeof(T)> first, second;
-  };
-  const Halves halves = bit_cast<Halves>(pair);
+  const auto halves = bit_cast<Halves<T>>(pair);
   store_element<Adds, T>(to, halves.first);
   if (column + 1 < window.columns) store_element<Adds, T>(to + window.column_stride, halves.second);
 }
@@ -60,12 +61,15 @@ KL_DEVICE void store_pair(const Window& window, Outer outer, i32 row, i32 row_en
 template <int Buffers, int BufferBytes> struct Staging {
   u32 base, count = 0;
 
-  // Stores 16 rows of 2 * Pairs columns. pairs[j] is row (j & 1) * 8 + lane / 4, column (j / 2) * 8 + lane % 4 * 2.
-  template <int Rank, bool Adds, int Pairs, class T>
-  KL_DEVICE void store(const CUtensorMap& map, const Window& window, Outer outer, i32 row, i32 row_end, i32 column,
+  // Stores 16 rows of 4 * Pairs columns. pairs[j] is row (j & 1) * 8 + lane / 4, column (j / 2) * 8 + lane % 4 * 2.
+  // If `Transposed`, those rows are the window's columns.
+  template <int Rank, bool Adds, bool Transposed, int Pairs, class T>
+  KL_DEVICE void store(const CUtensorMap& map, const Window& window, Outer outer, i32 own_row, i32 own_row_end, i32 own_column,
                        const Vector<T, 2>* pairs) {
-    constexpr int size = sizeof(T), columns = 4 * Pairs, width = columns * size;
-    static_assert(16 * width <= BufferBytes && (width == 16 || width == 32 || width == 64 || width == 128));
+    constexpr int size = sizeof(T), rows = Transposed ? 4 * Pairs : 16, columns = Transposed ? 16 : 4 * Pairs, width = columns * size;
+    static_assert(rows * width <= BufferBytes && (width == 16 || width == 32 || width == 64 || width == 128));
+    const i32 row = Transposed ? own_column : own_row, column = Transposed ? own_row : own_column;
+    const i32 row_end = Transposed ? window.rows : own_row_end;
     const u32 buffer = base + count++ % Buffers * BufferBytes;
     const int lane = lane_index();
     tma_wait<Buffers - 1>();
@@ -73,19 +77,26 @@ template <int Buffers, int BufferBytes> struct Staging {
     if constexpr (size == 2 && Pairs >= 4) {
       KL_UNROLL for (int j = 0; j < Pairs; j += 4) {
         const u32 words[] = {pairs[j].words[0], pairs[j + 1].words[0], pairs[j + 2].words[0], pairs[j + 3].words[0]};
-        store_matrices(buffer + swizzle<width>(lane % 16 * width + 8 * j + lane / 16 * 16), words);
+        const int offset = Transposed ? (4 * j + lane / 16 * 8 + lane % 8) * width + lane / 8 % 2 * 16 : lane % 16 * width + 8 * j + lane / 16 * 16;
+        store_matrices<Transposed>(buffer + swizzle<width>(offset), words);
       }
     } else {
       KL_UNROLL for (int j = 0; j < Pairs; ++j) {
-        store_shared(buffer + swizzle<width>((j % 2 * 8 + lane / 4) * width + (j / 2 * 8 + lane % 4 * 2) * size), pairs[j]);
+        const int r = j % 2 * 8 + lane / 4, c = j / 2 * 8 + lane % 4 * 2;
+        if constexpr (Transposed) {
+          store_shared(buffer + swizzle<width>(c * width + r * size), bit_cast<Halves<T>>(pairs[j]).first);
+          store_shared(buffer + swizzle<width>((c + 1) * width + r * size), bit_cast<Halves<T>>(pairs[j]).second);
+        } else {
+          store_shared(buffer + swizzle<width>(r * width + c * size), pairs[j]);
+        }
       }
     }
     fence_async_proxy();
     sync_warp();
     // TMA would write up to the next 16 bytes of a row, and knows nothing of a row_end inside the tensor.
-    const bool by_tma = window.aligned && (row + 16 <= row_end || row_end == window.rows);
+    const bool by_tma = window.aligned && (row + rows <= row_end || row_end == window.rows);
     if (!by_tma) {
-      KL_ROLLED for (int i = lane; i < smaller(row_end - row, 16) * columns; i += 32) {
+      KL_ROLLED for (int i = lane; i < smaller(row_end - row, rows) * columns; i += 32) {
         if (column + i % columns >= window.columns) continue;
         u8* to = row_start(window, outer, row + i / columns) + (column + i % columns) * window.column_stride;
         store_element<Adds, T>(to, load_shared<Unsigned<size>>(buffer + swizzle<width>(i * size)));
@@ -95,7 +106,7 @@ template <int Buffers, int BufferBytes> struct Staging {
     if (elect()) {
       i32 at[Rank] = {column, row};
       KL_UNROLL for (int axis = 2; axis < Rank; ++axis) at[axis] = outer.at[axis - 2];
-      if (by_tma) {
+      if (by_tma && row < row_end) {
         if constexpr (Adds) tma_add(map, at, buffer);
         else tma_store(map, at, buffer);
       }

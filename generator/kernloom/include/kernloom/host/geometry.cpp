@@ -41,38 +41,6 @@ ReduceGeometry streamed_rows(const Device& device, i64 rows, i64 chunks, bool do
   return {{rows, chunks, size, spacing, int(parts), int(parts), 0, nullptr}, threads, smaller<i64>(row_blocks, (1 << 30) / parts), true};
 }
 
-bool Product::fits_32_bits() const {
-  const f64 tiles = f64(batches) * f64(rows / 64 + groups) * f64(columns / 8 + 1);
-  return larger(larger(rows, columns), depth) < (i64(1) << 31) - (1 << 16) && tiles < 0x1p31;
-}
-
-// Rates are an H100's, for one multiprocessor; docs/performance.md says how they were fitted.
-Estimate estimate(const Device& device, const Product& product, const Tiling& tiling) {
-  const int cluster = tiling.cluster_rows * tiling.cluster_columns;
-  const i64 cluster_rows = tiling.rows * tiling.cluster_rows;
-  const i64 down = ceil_div(product.rows, cluster_rows) + (product.groups - 1) / 2;
-  const i64 tiles = larger<i64>(product.batches * down * ceil_div<i64>(product.columns, tiling.columns * tiling.cluster_columns), 1);
-  const i64 steps = larger<i64>(ceil_div<i64>(product.depth, tiling.depth), 1);
-  const f64 width = tiling.columns * tiling.stacked, step_bytes = tiling.depth * tiling.operand_bytes;
-  const f64 multiply = tiling.rows * width * step_bytes / 7.0e6 * (tiling.rows > 64 ? 1 : 1.15) + tiling.rows * step_bytes / 5e5;
-  const f64 fetch = (f64(tiling.rows) / tiling.cluster_columns + width / tiling.cluster_rows) * step_bytes / 7e4;
-  const f64 unique_bytes = f64(product.batches) * (product.rows + product.columns * tiling.stacked * product.groups) * product.depth * tiling.operand_bytes;
-  const f64 epilogue = 0.3 + tiling.rows * tiling.columns * (tiling.result_bytes + 0.3 * tiling.epilogue_operations) / 6e4 * (tiling.defers || tiling.pingpong ? 0.3 : 1);
-  Estimate best{};
-  for (int splits = tiling.least_splits; splits <= tiling.most_splits; ++splits) {
-    const i64 slots = larger(device.clusters[cluster * splits], 1);
-    if (splits > tiling.least_splits && (tiles > slots || steps < 2 * splits)) break;
-    const i64 waves = ceil_div(tiles, slots);
-    const f64 time = larger(waves * (ceil_div<i64>(steps, splits) * larger(multiply, fetch) + epilogue), unique_bytes / 2.9e6) + 0.05 * waves * ceil_div<i64>(steps, splits) * fetch + (splits > 1 ? 1.0 + tiling.rows * width / 1e4 : 0);
-    const i64 clusters = splits > 1 ? tiles : product.groups > 1 ? slots : ceil_div(tiles, waves);
-    if (splits == tiling.least_splits || time < best.microseconds) best = {time, clusters * cluster * splits, splits, keep_in_l2, keep_in_l2};
-  }
-  // Weights that one wave reads once should not push out what is read again.
-  if (tiling.transposes && product.columns <= tiling.columns) best.a_policy = evict_first;
-  if (!tiling.transposes && down <= 4 && product.rows < product.columns) best.b_policy = evict_first;
-  return best;
-}
-
 QueryTiles query_tiles(i64 heads, i64 group, i64 queries, int tile_rows, i64 bytes_of_a_head, bool lengths_differ) {
   const i64 row_tiles = ceil_div<i64>(larger<i64>(queries, 0), tile_rows);
   const i64 sharing_l2 = lengths_differ ? larger<i64>((16 << 20) / larger<i64>(bytes_of_a_head, 1), 1) : 1;

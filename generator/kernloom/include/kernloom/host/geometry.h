@@ -1,4 +1,4 @@
-// How many blocks a launch gets, and what a tiling of a product is expected to cost.
+// How many blocks a launch gets and how its threads share the work.
 #pragma once
 #include <kernloom/host/call.h>
 
@@ -24,33 +24,6 @@ ReduceGeometry resident_rows(i64 rows, i64 chunks, const ReduceLimits& limits);
 
 // Threads loop over their row. With `down_columns`, neighbouring threads take neighbouring rows.
 ReduceGeometry streamed_rows(const Device& device, i64 rows, i64 chunks, bool down_columns, const ReduceLimits& limits);
-
-struct Product {
-  i64 batches, rows, columns, depth;
-  i64 groups;      // that the rows are cut into
-  bool off_lines;  // rows of the operands do not start on 128 bytes
-
-  bool is_empty() const { return batches == 0 || rows == 0 || columns == 0; }
-  bool fits_32_bits() const;
-};
-
-struct Tiling {
-  int rows, columns, depth;
-  int stacked, operand_bytes, result_bytes;
-  int cluster_rows, cluster_columns;
-  int least_splits, most_splits;
-  bool defers, pingpong, promotes, transposes;
-  int epilogue_operations;
-};
-
-struct Estimate {
-  f64 microseconds;
-  i64 blocks;
-  int splits;
-  u64 a_policy, b_policy;  // for L2
-};
-
-Estimate estimate(const Device& device, const Product& product, const Tiling& tiling);
 
 QueryTiles query_tiles(i64 heads, i64 group, i64 queries, int tile_rows, i64 bytes_of_a_head, bool lengths_differ);
 

@@ -100,6 +100,11 @@ CUtensorMap operand_map(const Window& window, const Box& box) {
   return driver::encode(map);
 }
 
+OperandMaps::OperandMaps(const Window& window, Box box, i64 rows) : whole(operand_map(window, box)) {
+  box.rows = int(rows % box.rows);
+  edge = box.rows ? operand_map(window, box) : whole;
+}
+
 CUtensorMap result_map(const Window& window, const Box& box) { return window.aligned ? operand_map(window, box) : CUtensorMap{}; }
 
 Array with_aligned_axis(Call& call, const Array& array, int axis) {

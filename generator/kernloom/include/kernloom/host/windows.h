@@ -31,6 +31,13 @@ struct Box {
 
 CUtensorMap operand_map(const Window& window, const Box& box);
 
+// `edge` has a box of just the rows that are left after the last whole box of `rows`.
+struct OperandMaps {
+  CUtensorMap whole, edge;
+
+  OperandMaps(const Window& window, Box box, i64 rows);
+};
+
 // Blank unless the window is aligned; kernels then store without TMA.
 CUtensorMap result_map(const Window& window, const Box& box);
 

@@ -12,8 +12,16 @@ template <class T> KL_DEVICE T load_global(const void* from) {
   return bit_cast<T>(bits);
 }
 
+// Spelled out, because the compiler sometimes splits a wide store into words.
 template <class T> KL_DEVICE void store_global(void* to, const T& value) {
-  *static_cast<Access<sizeof(T)>*>(to) = bit_cast<Access<sizeof(T)>>(value);
+  const auto bits = bit_cast<Access<sizeof(T)>>(value);
+  if constexpr (sizeof(T) == 16) {
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w) : "memory");
+  } else if constexpr (sizeof(T) == 8) {
+    asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(bits.x), "r"(bits.y) : "memory");
+  } else {
+    *static_cast<Access<sizeof(T)>*>(to) = bits;
+  }
 }
 
 // The simulator checks that the element belongs to a tensor.
@@ -96,9 +104,14 @@ template <bool Transposed = false> KL_DEVICE void load_matrices(u32* words, u32 
   }
 }
 
-KL_DEVICE void store_matrices(u32 row_address, const u32* words) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-               ::"r"(row_address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+template <bool Transposed = false> KL_DEVICE void store_matrices(u32 row_address, const u32* words) {
+  if constexpr (Transposed) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+                 ::"r"(row_address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+                 ::"r"(row_address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+  }
 }
 
 }  // namespace kernloom

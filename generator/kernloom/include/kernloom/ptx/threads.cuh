@@ -50,6 +50,7 @@ KL_DEVICE void wait_for_previous_kernel() {
 #endif
 }
 
+// Not for a grid that must spread evenly: early blocks crowd onto whichever multiprocessors have room.
 KL_DEVICE void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

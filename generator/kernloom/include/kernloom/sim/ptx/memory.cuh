@@ -62,11 +62,12 @@ template <bool Transposed = false> void load_matrices(u32* words, u32 row_addres
   }
 }
 
-inline void store_matrices(u32 row_address, const u32* words) {
+template <bool Transposed = false> void store_matrices(u32 row_address, const u32* words) {
   const int lane = threadIdx.x % 32;
   const sim::Posts& posts = sim::exchange(words, 4, "stmatrix");
   u32* row = reinterpret_cast<u32*>(sim::shared(row_address, 16, sim::Use::write));
-  for (int i = 0; i < 4; ++i) row[i] = posts[lane % 8 * 4 + i][lane / 8];
+  const auto element = [&](int column) { return posts[4 * column + lane % 8 / 2][lane / 8] >> (lane % 2 * 16) & 0xffff; };
+  for (int i = 0; i < 4; ++i) row[i] = Transposed ? element(2 * i) | element(2 * i + 1) << 16 : posts[lane % 8 * 4 + i][lane / 8];
 }
 
 }  // namespace kernloom

@@ -1,0 +1,38 @@
+// What a tiling of a product is expected to cost, and how it should be launched.
+#pragma once
+#include <kernloom/host/call.h>
+
+namespace kernloom::host {
+inline namespace KERNLOOM_LIBRARY {
+
+struct Product {
+  i64 batches, rows, columns, depth;
+  i64 groups;     // that the rows are cut into
+  i64 off_lines;  // whether rows of the operands start off the 128-byte lines of L2
+
+  bool is_empty() const { return batches == 0 || rows == 0 || columns == 0; }
+  bool fits_32_bits() const;
+};
+
+struct Tiling {
+  int rows, columns, depth;
+  int stacked;  // right operands that lie side by side
+  int operand_bytes, result_bytes;
+  int cluster_rows, cluster_columns;
+  int least_splits, most_splits;
+  bool defers, pingpong, transposed;
+  int epilogue_operations;
+};
+
+struct Estimate {
+  f64 microseconds;
+  i64 blocks;
+  int splits;
+  u64 a_policy, b_policy;  // for L2
+};
+
+// The tiling must have static storage: recent answers are remembered by its address.
+Estimate estimate(const Device& device, const Product& product, const Tiling& tiling);
+
+}  // namespace KERNLOOM_LIBRARY
+}  // namespace kernloom::host

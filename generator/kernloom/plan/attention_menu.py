@@ -1,0 +1,67 @@
+"""Which attention kernels are compiled, and which sizes each serves."""
+
+from dataclasses import dataclass, replace
+
+from kernloom.language import make
+from kernloom.language.tree import Statement
+from kernloom.plan import attention
+from kernloom.plan.attention import Attention
+from kernloom.plan.attention_mma import plan_mma
+from kernloom.plan.attention_option import AttentionOption
+from kernloom.plan.attention_wgmma import plan_wgmma
+from kernloom.plan.fusion import races
+from kernloom.plan.model import Misfit, Option, Target
+from kernloom.plan.operands import instruction_of
+from kernloom.spec.model import Schedule
+
+KEYS = "mma tile stages split_k tensor_maps threads"
+DECODE_ROWS = 64  # up to this many queries for each head of keys, reading the keys is all that costs
+
+
+@dataclass(frozen=True)
+class AttentionProblem:
+    family = "attention"
+    keys = KEYS
+    attention: Attention
+
+    @property
+    def stores(self) -> tuple[Statement, ...]:
+        return self.attention.stores
+
+    def races(self, store: Statement, name: str) -> bool:
+        return races(store, name, self.stores)
+
+    def options(self, schedule: Schedule | None, target: Target) -> list[Option]:
+        problem = self.attention
+        sizes = [index.extent for index in (problem.query, problem.key, *problem.batch)]
+        rows = make.product(index.extent for index in (problem.query, *problem.batch))
+        small = make.conjunction(make.apply("less", extent, 1 << 30) for extent in (*sizes, rows))
+        return [replace(option, needs=small) for option in self._options(schedule, target)]
+
+    def _options(self, schedule: Schedule | None, target: Target) -> list[AttentionOption]:
+        problem = self.attention
+        if schedule:
+            schedule.allow_only(KEYS, "an attention kernel")
+            decodes = not schedule.mma and (schedule.split_k or (schedule.tile and schedule.tile[0] < 64))
+            if decodes or instruction_of(schedule, target.arch) == "mma":
+                return [plan_mma(problem, schedule, target)]
+            try:
+                return [plan_wgmma(problem, schedule, target)]
+            except Misfit as misfit:
+                raise schedule.refuse(
+                    "mma tile stages", f"this attention cannot run on wgmma: {misfit}", "use `mma: m16n8k16`"
+                ) from None
+        decode = plan_mma(problem, Schedule(tile=(16, 32)), target, splits=0)
+        decode.when = make.apply("at_most", make.apply("multiply", problem.query.extent, problem.group), DECODE_ROWS)
+        if problem.query.extent is make.ONE:
+            return [replace(decode, when=make.TRUE)]
+        if target.arch.hopper:
+            try:
+                return [decode, plan_wgmma(problem, Schedule(), target)]
+            except Misfit:
+                pass
+        return [decode, plan_mma(problem, Schedule(), target)]
+
+
+def match(stores: list[Statement], target: Target, key_name: str) -> AttentionProblem:
+    return AttentionProblem(attention.match(stores, target, key_name))

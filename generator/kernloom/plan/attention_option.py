@@ -1,0 +1,70 @@
+"""What the two attention kernels share."""
+
+from dataclasses import dataclass
+
+from kernloom.hardware.mma import Mma
+from kernloom.language import make
+from kernloom.language.tree import Expr, find, free_indices
+from kernloom.plan import map as map_family
+from kernloom.plan.attention import Attention
+from kernloom.plan.fusion import expressions_of
+from kernloom.plan.model import Option, Step, Target, round_up
+from kernloom.plan.products import stored_operand
+from kernloom.spec.model import Schedule
+
+
+@dataclass(kw_only=True)
+class AttentionOption(Option):
+    problem: Attention
+    tile: tuple[int, int]
+    stages: int
+    score_mma: Mma
+    value_mma: Mma
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """Of a query and of a value, padded to whole MMAs."""
+        return round_up(self.problem.depth.extent.value, 16), round_up(self.problem.channel.extent.value, 16)
+
+    @property
+    def common_expressions(self) -> list[Expr]:
+        p = self.problem
+        bounds = [bound for bound in (p.keys.low, p.keys.high) if bound]
+        return [
+            *p.batch,
+            p.query,
+            p.key,
+            p.group,
+            p.scale,
+            p.score,
+            p.also_seen,
+            *bounds,
+            *expressions_of(p.row_results),
+        ]
+
+    @property
+    def instructions(self) -> list[Mma]:
+        return [self.score_mma, self.value_mma]
+
+
+def stored_first(problem: Attention, role: str, line: Expr, column: Expr, prelude: list[Step], target: Target) -> Expr:
+    """Computes an operand into scratch memory, once for each group of heads."""
+    operand: Expr = getattr(problem, role)
+    shared = [e for e in find("floor_divide", operand) if role != "q" and e.args == (problem.head, problem.group)]
+    pickers = {e: make.ceil_divide(e.args[0].extent, make.apply("max", problem.group, 1)) for e in shared}
+    order = [*(index for index in free_indices(operand) if index not in (line, column)), line, column]
+    statement, read = stored_operand(operand, problem.dtype, order, pickers, f"{role}_rows", target)
+    options = map_family.match([statement], target).options(None, target)
+    prelude.append(Step("map", (statement.text,), options, [statement.target], "attention reads it as an operand"))
+    return read
+
+
+def operands_of(problem: Attention) -> list[tuple[str, Expr, Expr, Expr]]:
+    p = problem
+    return [("q", p.q, p.query, p.depth), ("k", p.k, p.key, p.depth), ("v", p.v, p.key, p.channel)]
+
+
+def tile_of(schedule: Schedule, queries: int, keys: int) -> tuple[int, int]:
+    if schedule.tile and len(schedule.tile) != 2:
+        raise schedule.refuse("tile", "attention's `tile` is [queries, keys]")
+    return (schedule.tile[0], schedule.tile[1]) if schedule.tile else (queries, keys)

@@ -1,0 +1,132 @@
+"""Attention on wgmma and TMA."""
+
+import math
+from dataclasses import dataclass
+
+from kernloom.hardware.descriptor import OperandTile
+from kernloom.hardware.dtypes import F16
+from kernloom.hardware.mma import native_mma
+from kernloom.language import make
+from kernloom.language.tree import Expr, Tensor, accesses
+from kernloom.plan import attention
+from kernloom.plan.attention import Attention
+from kernloom.plan.attention_option import AttentionOption, operands_of, stored_first, tile_of
+from kernloom.plan.epilogue import Epilogue, plan_epilogue
+from kernloom.plan.model import Misfit, Step, Target, by_name, round_up
+from kernloom.plan.operands import (
+    Load,
+    check_map_names,
+    fitting_stages,
+    plan_load,
+    resolve_mma,
+    swizzle_width,
+)
+from kernloom.plan.products import stored_read
+from kernloom.plan.views import view_of
+from kernloom.spec.model import Schedule
+
+PLAN_HEADER_BYTES = 96
+
+
+@dataclass(kw_only=True)
+class WgmmaAttention(AttentionOption):
+    loads: dict[str, Load]  # q, k and v
+    epilogue: Epilogue
+    warpgroups: int
+    query_stages: int
+    buffers: int
+    plan_bytes: int
+    header_bytes: int = PLAN_HEADER_BYTES
+    registers: tuple[int, int] | None
+    ahead: int  # exponentials of each thread that run under the previous block's product with the values
+    guess_limit: float  # a block is redone with a true maximum if its weights sum past this; 0 never guesses
+
+    @property
+    def expressions(self) -> list[Expr]:
+        coordinates = [c for load in self.loads.values() for c in load.view.coordinates]
+        return [*self.common_expressions, *coordinates, *self.epilogue.expressions]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return by_name([a.tensor for a in accesses(*self.expressions)] + [s.target for s in self.problem.row_results])
+
+
+def plan_wgmma(problem: Attention, schedule: Schedule, target: Target) -> WgmmaAttention:
+    schedule.allow_only("mma tile stages tensor_maps threads", "attention on wgmma")
+    head, channels = problem.depth.extent.value, problem.channel.extent.value
+    plain = problem.score is attention.DOT and problem.also_seen is make.TRUE
+    gathers_scores = any(access.uses(problem.key) for access in accesses(problem.score, problem.also_seen))
+    default_keys = 64 if max(head, channels) > 128 or gathers_scores else 128
+    if schedule.mma and schedule.mma.shape:
+        default_keys = schedule.mma.shape[1]
+    threads = schedule.thread_count()
+    queries, keys = tile_of(
+        schedule,
+        threads // 2 - 64 if threads else 192 if channels <= 64 and plain and default_keys <= 128 else 128,
+        default_keys,
+    )
+    if queries not in (64, 128, 192) or keys % 16 or keys > 256 or threads not in (None, 2 * queries + 128):
+        message = "on wgmma, a tile has 64, 128 or 192 queries, each 64 with 128 threads beside the producer's, and 16 to 256 keys in steps of 16"
+        raise schedule.refuse("tile threads mma", message)
+    score_mma = resolve_mma(schedule, native_mma("wgmma", keys, problem.dtype, problem.dtype), target.arch)
+    if score_mma.n != keys:
+        raise schedule.refuse("tile", f"the tile's {keys} keys must be the n of {score_mma.shape}")
+    warpgroups, registers = queries // 64, (3 * keys + 2 * channels) // 4
+    if registers > (limit := 136 if warpgroups == 3 else 200):
+        message = f"{keys} keys at head size {channels} need {registers} accumulator registers a thread, and at most {limit} fit"
+        raise schedule.refuse("tile mma", message, "use fewer keys, or fewer queries")
+    prelude: list[Step] = []
+    loads = {}
+    for role, operand, line, column in operands_of(problem):
+        read = stored_read(operand, problem.dtype)
+        view = view_of(read.tensor, read.args, [line], [column], target.facts) if read else None
+        if view is None:
+            read = stored_first(problem, role, line, column, prelude, target)
+            view = view_of(read.tensor, read.args, [line], [column], target.facts)
+        if view is None or len(problem.batch) > 3:
+            raise Misfit("TMA takes a query axis and at most 3 batch axes")
+        rows, columns = queries if role == "q" else keys, round_up(column.extent.value, 64)
+        width = swizzle_width(schedule, [view], 2 * columns)
+        tile = OperandTile(problem.dtype, *((columns, rows, False) if role == "v" else (rows, columns, True)), width)
+        loads[role] = plan_load(schedule, view, problem.dtype, tile, 0, rows, columns)
+    check_map_names(schedule, [load.view for load in loads.values()])
+    epilogue = plan_epilogue(
+        problem.element_results, (problem.query,), (problem.channel,), None, math.gcd(channels, 64), target.facts
+    )
+    plan_bytes = PLAN_HEADER_BYTES + 4 * queries * (1 + bool(problem.keys.low))
+    query_bytes, piece = loads["q"].tile.bytes, epilogue.buffer_bytes * 4 * warpgroups
+    fixed, stage = 2 * plan_bytes + 96, loads["k"].tile.bytes + loads["v"].tile.bytes + 32
+    stages = fitting_stages(schedule, target.arch, stage, query_bytes + piece + fixed, 2)
+    spare = target.arch.shared_bytes - stages * stage - fixed
+    query_stages = 2 if 2 * query_bytes + piece <= spare else 1
+    buffers = 2 if query_stages * query_bytes + 2 * piece <= spare else 1
+    guesses = not gathers_scores and registers <= (128 if warpgroups == 3 else 176)
+    option = WgmmaAttention(
+        family="attention",
+        template="attention_wgmma",
+        name=f"attention_wgmma_{queries}x{keys}",
+        prelude=prelude,
+        stores=problem.stores,
+        threads=128 * (warpgroups + 1),
+        problem=problem,
+        tile=(queries, keys),
+        stages=stages,
+        score_mma=score_mma,
+        value_mma=native_mma("wgmma", channels, problem.dtype, problem.dtype),
+        loads=loads,
+        epilogue=epilogue,
+        warpgroups=warpgroups,
+        query_stages=query_stages,
+        buffers=buffers,
+        plan_bytes=plan_bytes,
+        registers={1: None, 2: (40, 232), 3: (32, 160)}[warpgroups],
+        ahead=(8 if warpgroups == 3 else keys // 4) * guesses,
+        guess_limit=(2.0**15 if problem.dtype is F16 else 2.0**64) * guesses,
+    )
+    for role, count in (("q", query_stages), ("k", stages), ("v", stages)):
+        option.shared.add(role, count * loads[role].tile.bytes, 1024)
+    option.shared.add("staging", buffers * piece, 1024)
+    option.shared.add("plans", 2 * plan_bytes)
+    for name, count in (("q", 2 * query_stages), ("k", 2 * stages), ("v", 2 * stages), ("plan", 4), ("request", 1)):
+        option.shared.add(f"{name}_barriers", 8 * count, 8)
+    return option

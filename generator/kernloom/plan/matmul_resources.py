@@ -1,0 +1,143 @@
+"""Shares a matmul's tile among warps, and fits it into registers and shared memory."""
+
+import math
+
+from kernloom.faults import refuse
+from kernloom.hardware.architectures import MAX_CLUSTER
+from kernloom.hardware.dtypes import F32
+from kernloom.plan.epilogue import Epilogue, plan_epilogue
+from kernloom.plan.matmul import Matmul
+from kernloom.plan.matmul_option import MatmulOption
+from kernloom.plan.model import SharedMemory, Target
+from kernloom.plan.operands import (
+    fitting_stages,
+    given_box,
+)
+from kernloom.spec.model import Schedule
+
+_MAX_ACCUMULATORS = {1: 208, 2: 208, 3: 128}  # by warpgroups
+
+
+def epilogue_for(problem: Matmul, schedule: Schedule, piece: int, target: Target, tile_columns: int) -> Epilogue:
+    sums = {total.result for total in problem.sums}
+
+    may_transpose = piece > 0 and tile_columns > 32 and not problem.group  # a narrow tile leaves sooner from registers
+
+    def planned(columns: int) -> Epilogue:
+        return plan_epilogue(problem.results, problem.rows, problem.columns, sums, columns, target.facts, may_transpose)
+
+    epilogue = planned(piece)
+    for output in epilogue.outputs:
+        if given := schedule.tensor_maps.get(output.name):
+            box = given_box(schedule, output.view)
+            columns = box.extents[1] if box else (given.swizzle or 16) // output.view.tensor.dtype.bytes
+            if output.transposed or (box and box.extents[0] != 16) or columns < 8 or tile_columns % columns:
+                message = f"each warp stores its own 16 rows, so the box of `{output.name}` is [16, c], where c divides the tile's n"
+                raise refuse(given.at, message, "or leave this map out")
+            epilogue = planned(columns)
+    return epilogue
+
+
+def plan_warps(option: MatmulOption, schedule: Schedule, target: Target) -> None:
+    schedule.allow_only("mma tile stages threads strip swap fast_accumulation", "`instruction: mma`")
+    rows, columns, _ = option.tile
+    if columns % 16 or any(load.tile.width < 32 for phase in option.phases for load in (phase.a, *phase.b)):
+        raise schedule.refuse("tile", f"with `instruction: mma`, the tile's n must be a multiple of 16, not {columns}")
+    copies = len(option.problem.sums) + any(phase.promotes for phase in option.phases) * max(
+        len(p.sums) for p in option.phases
+    )
+    layouts = [
+        (down, across)
+        for down in (1, 2, 3, 4, 8)
+        for across in (1, 2, 4, 8)
+        if rows % (16 * down) == 0 and columns % (16 * across) == 0 and down * across <= 8
+        if rows * columns * copies <= 128 * 32 * down * across
+        if schedule.thread_count() in (None, 32 * down * across)
+    ]
+    if not layouts:
+        message = f"no layout of up to 8 warps holds a {rows} x {columns} tile in 128 accumulator registers a thread"
+        raise schedule.refuse("threads tile", message, "use a smaller tile")
+    down, option.warps_across = min(
+        layouts, key=lambda w: (abs(w[0] * w[1] - 4) + 8 * (w[0] * w[1] < 4), rows // w[0] + columns // w[1])
+    )
+    option.threads, option.slabs = 32 * down * option.warps_across, rows // down // 16
+    option.stages = fitting_stages(
+        schedule, target.arch, option.stage_bytes, 0, 3 if option.stage_bytes > 24 << 10 else 4
+    )
+    option.shared.add("stages", option.stages * option.stage_bytes)
+
+
+def plan_warpgroups(option: MatmulOption, schedule: Schedule, target: Target, may_split: bool) -> None:
+    rows, columns, _ = option.tile
+    option.pingpong = bool(schedule.pingpong)
+    threads = schedule.thread_count()
+    option.warpgroups = (
+        threads // 128 - 1 if threads else 2 if option.pingpong or rows % 128 == 0 else 3 if rows == 192 else 1
+    )
+    sharing = 1 if option.pingpong else option.warpgroups
+    if (
+        (threads or 0) % 128
+        or option.warpgroups not in ((2,) if option.pingpong else (1, 2, 3))
+        or rows % (64 * sharing)
+    ):
+        message = "`threads` is 128 for the producer, and 128 for each of 1 to 3 warpgroups that share the tile's m in multiples of 64"
+        raise schedule.refuse("threads", message)
+    option.threads, option.slabs = 128 * (option.warpgroups + 1), rows // 64 // sharing
+    totals = option.slabs * columns * len(option.problem.sums) // 2
+    registers = totals + max(phase.mma.registers * phase.promotes for phase in option.phases)
+    limit = _MAX_ACCUMULATORS[option.warpgroups]
+    if registers > limit or (option.warpgroups == 3 and any(phase.mma.n > 192 for phase in option.phases)):
+        message = f"a {rows} x {columns} tile needs {registers} accumulator registers in each thread, and at most {min(limit, registers - 1)} fit"
+        raise schedule.refuse("tile mma", message, "use a smaller tile")
+    held = option.slabs * columns * sum(max(2, store.target.dtype.bytes) for store in option.stores) // 8
+    promotes = any(phase.promotes for phase in option.phases)
+    can_defer = registers + held <= min(limit, 192) and not (option.pingpong or promotes or (schedule.split_k or 1) > 1)
+    if schedule.defer and not can_defer:
+        message = f"`defer` needs {registers + held} registers a thread, of at most 192, and excludes pingpong, split_k and fp8 promotion"
+        raise schedule.refuse("defer", message)
+    option.defer = can_defer and (registers >= 128 if schedule.defer is None else schedule.defer)
+    can_split = option.cluster == (1, 1) and not (option.pingpong or option.defer or option.problem.group)
+    if (schedule.split_k or 1) > 1 and (not can_split or (schedule.split_k or 1) > MAX_CLUSTER):
+        message = f"the parts of a split sum form a cluster, so `split_k` is at most {MAX_CLUSTER}, and excludes `cluster`, `pingpong` and groups"
+        raise schedule.refuse("split_k", message)
+    option.splits = (schedule.split_k or 1, schedule.split_k or (MAX_CLUSTER if may_split and can_split else 1))
+    option.epilogue = epilogue_for(
+        option.problem, schedule, math.gcd(columns, 32 if option.defer else 64), target, columns
+    )
+    scaled = [phase for phase in option.phases if phase.scaled]
+    counts = (rows + columns if phase.scale_columns == 1 else rows * columns // phase.scale_columns for phase in scaled)
+    option.scale_bytes = F32.bytes * max(counts, default=0)
+    option.registers = {
+        1: None,
+        2: (56, 224) if scaled and registers <= 192 else (40, 232) if scaled or option.problem.group else (24, 240),
+        3: (32, 160),
+    }[option.warpgroups]
+    _plan_shared_memory(option, schedule, target, partial_bytes=totals * 4 * 128 * option.warpgroups)
+
+
+def _plan_shared_memory(option: MatmulOption, schedule: Schedule, target: Target, partial_bytes: int) -> None:
+    """Stages come first, and what is left goes to staging buffers."""
+    piece = option.epilogue.buffer_bytes * 4 * option.warpgroups
+    column_bytes = (
+        sum(max(4, v.dtype.bytes) for v in option.epilogue.column_values) * option.tile[1] * option.warpgroups
+    )
+    stage = option.stage_bytes + option.scale_bytes + 16
+    option.stages = fitting_stages(schedule, target.arch, stage, piece + column_bytes, 12 if option.swap else 8)
+    spare = target.arch.shared_bytes - option.stages * stage - column_bytes
+    option.buffers = max(n for n in (1, 2, 4) if n == 1 or n * piece <= min(spare, 32 << 10))
+    ring_bytes = option.stages * option.stage_bytes
+    if option.splits[1] > 1 and ring_bytes < partial_bytes:
+        if option.splits[0] > 1:
+            raise schedule.refuse(
+                "split_k",
+                f"split sums meet in the stages, which need {partial_bytes:,} bytes of shared memory for it",
+                "use more stages",
+            )
+        option.splits = (1, 1)
+    option.shared = SharedMemory()
+    option.shared.add("stages", ring_bytes)
+    option.shared.add("staging", option.buffers * piece, 1024)
+    option.shared.add("scales", option.stages * option.scale_bytes)
+    for variable in option.epilogue.column_values:
+        option.shared.add(variable.name, max(4, variable.dtype.bytes) * option.tile[1] * option.warpgroups)
+    option.shared.add("barriers", 16 * option.stages)

@@ -1,0 +1,214 @@
+"""`kernloom explain`: a plan, with every number that was derived for it."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from kernloom.build.reports import Usage, usage_of
+from kernloom.emit.kernel import Context, kernel_files, source_name
+from kernloom.hardware.architectures import Architecture
+from kernloom.hardware.descriptor import Descriptor
+from kernloom.hardware.dtypes import TF32
+from kernloom.hardware.tensor_map import Box
+from kernloom.language import make
+from kernloom.language.show import show, show_tensor
+from kernloom.plan.attention_mma import MmaAttention
+from kernloom.plan.attention_option import AttentionOption
+from kernloom.plan.attention_wgmma import WgmmaAttention
+from kernloom.plan.cuda import CudaOption
+from kernloom.plan.map import MapOption
+from kernloom.plan.matmul_option import MatmulOption
+from kernloom.plan.model import KernelPlan, Option, Step
+from kernloom.plan.operands import Load
+from kernloom.plan.reduce import ReduceOption
+from kernloom.plan.views import View
+
+
+def _indented(lines: Iterator[str]) -> Iterator[str]:
+    return (f"  {line}" for line in lines)
+
+
+def _tensor_map(name: str, dims: list[str], box: list[int], settings: Box, element: str) -> str:
+    swizzle, promotion = (f"{size}B" if size else "none" for size in (settings.swizzle, settings.l2_promotion))
+    return f"tensor map of {name}, innermost first: {element}, dims [{', '.join(dims)}], box {box}, swizzle {swizzle}, L2 promotion {promotion}, zero fill; strides come from the call"
+
+
+def _view_map(view: View, box: Box, element: str) -> str:
+    dims = [show(make.product(span.index.extent for span in spans)) for spans in (view.columns, view.rows)]
+    dims += [show(view.tensor.shape[axis]) for axis, _ in view.outer]
+    return _tensor_map(view.tensor.name, dims, [*box.extents[::-1], *(1 for _ in view.outer)], box, element)
+
+
+def _descriptor(name: str, descriptor: Descriptor, major: str) -> str:
+    return (
+        f"descriptor of {name}: {descriptor.bits:#018x} = start address {descriptor.start}, leading offset {descriptor.leading_offset},"
+        f" stride offset {descriptor.stride_offset}, base offset {descriptor.base_offset}, layout {descriptor.layout}, {major}"
+    )
+
+
+def _operand(load: Load, start: int) -> Iterator[str]:
+    name, tile = load.view.tensor.name, load.tile
+    yield _view_map(load.view, load.box, "f32 rounded to tf32" if load.dtype is TF32 else str(load.dtype))
+    yield _descriptor(name, tile.descriptor(start + load.offset), "K-major" if tile.k_major else "MN-major")
+    yield f"  its k-steps start at {[tile.offset(0, k) for k in range(0, tile.depth, 32 // load.dtype.bytes)]}"
+    if not load.view.is_natural:
+        yield f"  `{name}` is repacked into scratch memory, unless its strides make axis {load.view.columns[-1].axis} contiguous"
+
+
+def _matmul(option: MatmulOption) -> Iterator[str]:
+    rows, columns = (", ".join(index.name for index in side) for side in (option.problem.rows, option.problem.columns))
+    yield f"tile {' x '.join(map(str, option.tile))} over ({rows}) x ({columns}), {option.stages} stages of {option.stage_bytes:,} bytes, strips of {option.strip}"
+    if option.splits[1] > 1:
+        yield f"the sum is split among {' to '.join(map(str, dict.fromkeys(option.splits)))} blocks of a cluster"
+    if option.registers:
+        yield f"{option.warpgroups} warpgroups multiply, with {option.registers[1]} registers a thread; the producer keeps {option.registers[0]}"
+    for phase in option.phases:
+        yield f"{phase.mma.name}" + f", promoted to f32 every {phase.depth} terms" * phase.promotes
+        for load in (phase.a, *phase.b) if option.warpgroups else ():
+            yield from _operand(load, 0)
+    for output in option.epilogue.outputs:
+        yield (
+            _view_map(output.view, output.box, str(output.box.dtype))
+            if output.box
+            else f"{output.name} is stored from registers"
+        )
+
+
+def _attention(option: AttentionOption) -> Iterator[str]:
+    problem = option.problem
+    yield f"tile {option.tile[0]} queries x {option.tile[1]} keys, {option.stages} stages, {option.score_mma.name} and {option.value_mma.name}"
+    low, high = (
+        show(bound, depth=8) if bound else end
+        for bound, end in ((problem.keys.low, "0"), (problem.keys.high, show(problem.key.extent)))
+    )
+    yield f"visits keys from {low} up to {high}" + (
+        f", and tests `{show(problem.also_seen)}` on each" if problem.also_seen is not make.TRUE else ""
+    )
+    if isinstance(option, WgmmaAttention):
+        for role, load in option.loads.items():
+            yield from _operand(load, option.shared.at(role))
+        yield from (_view_map(out.view, out.box, str(out.box.dtype)) for out in option.epilogue.outputs if out.box)
+        yield from ["scratch: a tile counter of 4 bytes"] * problem.mask_moves
+    elif isinstance(option, MmaAttention) and option.splits != 1:
+        yield f"scratch: if the keys are split, {4 * (problem.channel.extent.value + 2)} bytes for each row and part, which a second launch merges"
+
+
+def _details(option: Option) -> Iterator[str]:
+    if isinstance(option, MatmulOption):
+        yield from _matmul(option)
+    elif isinstance(option, AttentionOption):
+        yield from _attention(option)
+    elif isinstance(option, ReduceOption):
+        passes = "; then ".join(", ".join(reduction.kind for reduction in each) for each in option.passes)
+        yield f"rows ({', '.join(i.name for i in option.rows)}), columns ({', '.join(i.name for i in option.columns)}): {passes}"
+        if option.resident:
+            yield f"keeps rows of up to {option.threads * option.unroll * option.width * option.max_cluster:,} elements in registers, in up to {option.max_cluster} blocks"
+        else:
+            yield f"scratch: if a row is cut into parts, {sum(r.state_bytes for r in option.reductions)} bytes for each row and part, and a launch for each pass"
+    elif isinstance(option, MapOption):
+        yield f"vectors of {option.width} along {option.indices[-1].name}" + (
+            f", in tiles of {option.side} x {option.side}" if option.staged else f", {option.unroll} at a time"
+        )
+    elif isinstance(option, CudaOption):
+        yield f"grid [{', '.join(map(show, option.grid))}], cluster [{', '.join(map(show, option.cluster))}], shared_bytes {show(option.shared_bytes)}"
+        yield from (
+            f"{name} is {mma.name}, with {mma.registers} accumulator registers" for name, mma in option.mmas.items()
+        )
+        for tensor, box in option.maps.items():
+            yield _tensor_map(
+                tensor.name,
+                [show(extent) for extent in tensor.shape[::-1]],
+                list(box.extents[::-1]),
+                box,
+                str(tensor.dtype),
+            )
+            if option.mmas and box.row_bytes == (box.swizzle or 16):
+                for k_major in (True, False):
+                    yield _descriptor(
+                        tensor.name, box.operand_tile(k_major).descriptor(), "if K-major" if k_major else "if MN-major"
+                    )
+
+
+def _serves(option: Option) -> str:
+    terms = [
+        show(condition)
+        for condition in (option.when, option.needs)
+        if condition is not make.TRUE and not (condition is option.needs and option.family == "attention")
+    ]
+    terms += [f"{', '.join(tensor.name for tensor in option.vectors)} aligned for vectors"] * bool(option.vectors)
+    terms += ["the cost model expects it to be the fastest"] * (option.family == "matmul" and not option.schedule)
+    terms += ["the row fits"] * (isinstance(option, ReduceOption) and option.resident)
+    return (
+        "when " + " and ".join(f"({term})" if " or " in term else term for term in terms)
+        if terms
+        else "for any sizes that are left"
+    )
+
+
+def _step(step: Step, context: Context, usage: Mapping[str, Usage]) -> Iterator[str]:
+    for option in step.options:
+        origin = "built in" if not option.schedule else str(option.schedule.at)
+        if option.family != "sequence":
+            yield f"schedule {option.name} ({origin}), {_serves(option)}"
+        for number, earlier in enumerate(option.prelude, 1):
+            yield from (
+                _indented(_launch(earlier, f"launch {number}", context, usage))
+                if option.template
+                else _launch(earlier, f"launch {number}", context, usage)
+            )
+        if option.family == "sequence":
+            continue
+        yield from _indented(_details(option))
+        regions = [region for region in option.shared.regions.values() if region.bytes]
+        if regions:
+            yield f"  shared memory, {option.shared.bytes:,} bytes: " + ", ".join(
+                f"{r.name} at {r.offset} ({r.bytes})" for r in regions
+            )
+        built = usage.get(context.symbol(option))
+        yield f"  up to {option.threads} threads" + (
+            f"; {built.registers} registers at entry, {built.spilled_bytes} bytes of spills"
+            + ", serialised wgmma" * built.serialised
+            if built
+            else ""
+        )
+
+
+def _launch(step: Step, title: str, context: Context, usage: Mapping[str, Usage]) -> Iterator[str]:
+    yield f"{title}: {step.family}"
+    yield from (f"  | {statement}" for statement in step.statements)
+    yield from (f"  scratch: {tensor.name}, {show_tensor(tensor)}" for tensor in step.scratch)
+    yield from _indented(_step(step, context, usage))
+    if step.not_fused:
+        yield f"  not fused with what follows: {step.not_fused}"
+
+
+def _built_usage(plan: KernelPlan, arch: Architecture, out: Path) -> dict[str, Usage]:
+    """Only from a build of this very code."""
+    log = out / ".build" / "kernels" / f"{plan.name}.{arch.name}.cubin.log"
+    if not log.is_file():
+        return {}
+    current = kernel_files(plan, "kernels", simulated=False)[
+        f"src/{source_name(plan.name, arch, list(plan.variants))}.cu"
+    ]
+    built = (out / "src" / f"{plan.name}{suffix}.cu" for suffix in ("", f".{arch.name}"))
+    return (
+        usage_of(log.read_text(encoding="utf-8"))
+        if any(path.is_file() and path.read_text(encoding="utf-8") == current for path in built)
+        else {}
+    )
+
+
+def explain(plan: KernelPlan, out: Path) -> str:
+    lines = []
+    for arch, variants in plan.variants.items():
+        usage = _built_usage(plan, arch, out)
+        for variant in variants:
+            root, context = variant.root, Context(plan, arch, variant, simulated=False)
+            count = max((len(option.prelude) for option in root.options if option.family == "sequence"), default=1)
+            lines.append(
+                f"{plan.name}{f' ({variant.program.title})' * bool(variant.program.choices)} on {arch.name}: {count} launch{'es' * (count > 1)}"
+            )
+            lines += _indented(
+                _step(root, context, usage) if root.family == "sequence" else _launch(root, "launch 1", context, usage)
+            )
+        lines += [f"  registers and spills show once it is built into {out}"] * (not usage)
+    return "\n".join([*lines, *(f"  notice: {notice}" for notice in plan.notices), ""])

@@ -1,0 +1,46 @@
+import ml_dtypes
+import numpy as np
+import pytest
+from kernloom.language import make
+from support import SPECS, TESTS, assert_passes, built, kernel_names, launches, on_both_targets, plans_of
+
+FORMS = TESTS / "specs/attentions.yaml"
+
+
+@on_both_targets
+@pytest.mark.parametrize("name", kernel_names(FORMS))
+def test_other_forms_are_right(name, target):
+    assert_passes(FORMS, name, target, built_ins=False)
+
+
+def test_other_forms_are_fused_and_the_slow_one_says_why():
+    plans = plans_of(FORMS)
+    assert "must all be bf16 or all f16" in plans.pop("in_f32").notices[0]
+    assert all(launches(plan) == ["attention"] and not plan.notices for plan in plans.values())
+
+
+@pytest.mark.parametrize(
+    ("path", "name", "has_low"),
+    [(FORMS, "band", True), (FORMS, "prefix", False), (SPECS, "packed_attention", True), (SPECS, "paged_decode", False), (SPECS, "capped_window_attention", True)],
+)
+def test_a_mask_becomes_a_range_of_keys(path, name, has_low):
+    problem = next(iter(plans_of(path)[name].variants.values()))[0].launched[-1].problem
+    assert (bool(problem.keys.low), bool(problem.keys.high), problem.also_seen) == (has_low, True, make.TRUE)
+
+
+@on_both_targets
+def test_rows_with_no_key_give_zeros(target):
+    rng = np.random.default_rng(0)
+    q, k, v = (rng.standard_normal((1, rows, 1, 64)).astype(ml_dtypes.bfloat16) for rows in (300, 100, 100))
+    o, lse = built(SPECS, target).attention(q, k, v, causal=True)
+    assert not o[0, :200].any()
+    assert np.isneginf(lse[0, 0, :200]).all()
+    assert (o[0, 200] == v[0, 0]).all()
+
+
+@on_both_targets
+def test_nan_beyond_the_length_of_a_cache_does_not_show(target):
+    q, cache = np.ones((1, 4, 128), ml_dtypes.bfloat16), np.ones((2, 16, 1, 128), ml_dtypes.bfloat16)
+    cache[0, 3:] = np.nan
+    o = built(SPECS, target).paged_decode(q, cache, cache, np.array([[1, 0]], np.int32), np.array([19], np.int32))
+    assert (o == 1).all()

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from support import SPECS, TESTS, assert_passes, built, fault_in, kernel_names, kernel_text, launches, on_both_targets, plans_of, spec_of
+
+CORNERS = TESTS / "specs/language.yaml"
+
+
+@on_both_targets
+@pytest.mark.parametrize("name", kernel_names(CORNERS))
+def test_corners_are_right(name, target):
+    assert_passes(CORNERS, name, target)
+
+
+@on_both_targets
+def test_reductions_over_nothing(target):
+    results = built(CORNERS, target).every_reduction(np.zeros((1, 0), np.float16))
+    wanted = [0, 1, np.nan, -np.inf, np.inf, -np.inf, False, True, -1, -1]
+    np.testing.assert_array_equal([result[0] for result in results], wanted)
+
+
+@on_both_targets
+def test_nan_wins_and_then_the_lowest_index(target):
+    x = np.zeros((2, 5000), np.float16)
+    x[0, [4000, 77]], x[1, [4999, 300]] = np.nan, 9
+    _, _, _, largest, _, _, _, _, argmax, argmin = built(CORNERS, target).every_reduction(x)
+    np.testing.assert_array_equal([largest, argmax, argmin], [[np.nan, 9], [77, 300], [77, 0]])
+
+
+@on_both_targets
+def test_softmax_of_masked_rows(target):
+    x = np.full((3, 1000), -np.inf, np.float32)
+    x[1, 5], x[2] = -1e30, -1e9
+    y = built(CORNERS, target).own_schedules(x)
+    np.testing.assert_allclose(y, [np.zeros(1000), np.eye(1000)[5], np.full(1000, 1e-3)], rtol=1e-5)
+
+
+def test_a_plan_says_why_it_did_not_fuse():
+    plan = plans_of(SPECS / "training.yaml")["layer_norm_backward"]
+    assert launches(plan) == ["reduce", "reduce"]
+    assert "other indices" in next(iter(plan.variants.values()))[0].root.options[0].prelude[0].not_fused
+
+
+@pytest.mark.parametrize(
+    ("compute", "words"),
+    [
+        ("y[m, n] = x[m, -1]", "always outside"),
+        ("y[m, n] = x[m, N]", "always outside"),
+        ("y[m, n] = x[m]", "takes 2 subscripts"),
+        ("y[m, n] = x[m, n / 2]", "is a float"),
+        ("y[m, n] = x[m, n] + j", "unknown name `j`"),
+        ("t[m] = x[m, n]; y[m, n] = t[m]", "no `for` binds it"),
+        ("y[m, m] = 1", "in `y[m, m]`"),
+        ("y[m, n] += 1", "`updates`"),
+        ("y[m, n] = y[m, n]", "before it is assigned"),
+        ("y[m, n] = x[m, n] & 1", "integers"),
+        ("y[m, n] = u64(m) + n", "cast"),
+        ("y[m, n] = exp(x[m, n], 2)", "takes 1 argument"),
+        ("y[m, n] = sum(x[m, j] for j in range(1, N))", "range(SIZE)"),
+        ("y[m, n] = argmax(x[i, j] for i in range(M) for j in range(N))", "one `for`"),
+        ("y[m, n] = x[m, n] +", "syntax"),
+        ("y[m, n] = __import__('os')", "unknown function"),
+        ("y[m, n] = " + "-" * 500 + "1", "100 deep"),
+    ],
+)
+def test_a_slip_is_refused_on_its_line(compute, words):
+    error = fault_in(spec_of(kernel_text("x: f32[M, N]", "y: f32[M, N]", compute)))
+    assert words in str(error)
+    assert error.faults[0].at.line == 9
+
+
+def test_a_size_must_follow_uniquely():
+    assert "does not follow uniquely" in str(fault_in(spec_of(kernel_text("x: f32[N // 2]", "y: f32[N]", "y[n] = 1"))))

@@ -1,0 +1,60 @@
+import ml_dtypes
+import numpy as np
+import pytest
+from support import SPECS, TESTS, assert_passes, built, fault_in, kernel_names, kernel_text, launches, on_both_targets, plans_of, spec_of
+
+PRODUCTS = TESTS / "specs/products.yaml"
+SEVERAL_LAUNCHES = {
+    "dequantised": ["map", "matmul"],
+    "normalised": ["reduce", "matmul"],
+    "gathered_experts": ["map", "map", "matmul"],
+    "two_layers": ["matmul", "matmul"],
+    "best_logit": ["matmul", "reduce"],
+}
+DOT = "y[m, n] = sum(x[m, k] * w[n, k] for k in range(K))"
+
+
+@on_both_targets
+@pytest.mark.parametrize("name", kernel_names(PRODUCTS))
+def test_other_forms_are_right(name, target):
+    assert_passes(PRODUCTS, name, target, built_ins=False)
+
+
+def test_other_forms_reach_the_tensor_cores():
+    for name, plan in plans_of(PRODUCTS).items():
+        assert (launches(plan), plan.notices) == (SEVERAL_LAUNCHES.get(name, ["matmul"]), ()), name
+
+
+def test_a_product_that_misses_the_tensor_cores_says_why():
+    plan = plans_of(spec_of(kernel_text("x: f32[M, K]; w: f32[N, K]", "y: f32[M, N]", DOT)))["k"]
+    assert "misses the tensor cores" in plan.notices[0]
+    assert "tf32" in plan.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "words"),
+    [
+        ("{tile: [256, 256, 64]}", "registers"),
+        ("{tile: [100, 128, 64]}", "100"),
+        ("{tile: [128, 128]}", "[m, n, k]"),
+        ("{tile: [128, 256, 64], stages: 5}", "`stages: 4` fits"),
+        ("{stages: 1}", "at least 2"),
+        ("{cluster: [4, 4]}", "at most 8"),
+        ("{split_k: 2, cluster: [2, 1]}", "split_k"),
+        ("{vector: 4}", "no meaning"),
+        ("{tensor_maps: {z: {box: [8, 8]}}}", "`z`"),
+        ("{tensor_maps: {x: {box: [128, 32], swizzle: 128B}}}", "as wide as its swizzle"),
+        ("{tile: [128, 128, 64], tensor_maps: {x: {box: [96, 64]}}}", "divide"),
+        ("{fast_accumulation: true}", "fp8"),
+    ],
+)
+def test_a_schedule_is_refused_with_its_rule(schedule, words):
+    spec = spec_of(kernel_text("x: bf16[M, K]; w: bf16[N, K]", "y: bf16[M, N]", DOT, schedule=schedule))
+    assert words in str(fault_in(spec))
+
+
+@on_both_targets
+def test_every_tile_is_written_when_a_strip_is_partial(target):
+    x, w = np.ones((17 * 128, 8), ml_dtypes.bfloat16), np.ones((9 * 256, 8), ml_dtypes.bfloat16)
+    y = built(SPECS, target).linear_residual(x, w, np.zeros((len(x), len(w)), x.dtype))
+    assert (y == 8).all()
