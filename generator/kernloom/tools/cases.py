@@ -28,6 +28,7 @@ class Case:
     sizes: dict[str, int]
     layout: str  # dense; padded, with aligned gaps between rows; or strided, which is also misaligned
     option: Option | None  # the schedule to take; None leaves the choice to the call
+    early: bool = False  # the simulator completes asynchronous work at once, and floats are drawn positive
 
 
 def _tiles(option: Option) -> dict[Expr, int]:
@@ -93,9 +94,9 @@ class SizePicker:
     def cases(self, option: Option) -> Iterator[Case]:
         tiles = {size.name: tile for index, tile in _tiles(option).items() for size in find("size", index.extent)}
         views = "padded" if option.vectors or option.family == "cuda" else "strided"
-        for shape, layout in (("many", "dense"), ("edge", views), ("edge", "dense"), ("small", "padded")):
+        for shape, layout in (("many", "dense"), ("edge", views), ("many", "padded"), ("edge", "dense"), ("small", "padded")):
             if (sizes := self.pick(tiles, shape, option, 1 if option.family in ("map", "reduce") else 256)) is not None:
-                yield Case(sizes, layout, option)
+                yield Case(sizes, layout, option, early=(shape, layout) == ("many", "padded"))
 
     def unforced_cases(self) -> Iterator[Case]:
         for zero in (*self.free, None, None):

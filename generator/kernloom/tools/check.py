@@ -147,10 +147,10 @@ def check_kernel(
         rng = np.random.default_rng([seed, zlib.crc32(f"{plan.name}{title}".encode())])
         reached: set[str] = set()
         picker = SizePicker(plan.signature, variant.program, rng, 200_000 if simulated else 600_000)
-        for number, case in enumerate(_cases(picker, variant, only_own)):
-            os.environ["KERNLOOM_SIM_ORDER"] = order_before or ("early" if number % 4 == 2 else "late")
+        for case in _cases(picker, variant, only_own):
+            os.environ["KERNLOOM_SIM_ORDER"] = order_before or ("early" if case.early else "late")
             try:
-                fault = run_case(plan, variant, kernel, case, rng, "positive" if number % 4 == 2 else "normal")
+                fault = run_case(plan, variant, kernel, case, rng, "positive" if case.early else "normal")
             except (RuntimeError, ValueError, TypeError) as error:
                 if (only_own or not plan.kernel.compute) and "no schedule takes" in str(error):
                     continue
