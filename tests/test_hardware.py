@@ -42,7 +42,7 @@ def test_the_simulated_driver_refuses_what_the_real_one_does(tmp_path):
         "int main() {" + "\n".join(line.format(**row) for row in rows) + "}"
     )
     out = built_folder(spec_of(kernel_text("x: f32[N]", "y: f32[N]", "y[n] = x[n]")))
-    run("g++", "-std=c++17", "-DKERNLOOM_LIBRARY=library_kernels", "-I", out / "include", "maps.cpp", out / "lib/libkernels.a", cwd=tmp_path)
+    run("g++", "-std=c++17", "-Dkernloom=kernloom_library_kernels", "-I", out / "include", "maps.cpp", out / "lib/libkernels.a", cwd=tmp_path)
     assert run(tmp_path / "a.out").split() == [row["accepted"] for row in rows]
 
 

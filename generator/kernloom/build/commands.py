@@ -110,7 +110,8 @@ def commands_for(settings: Settings, sources: Sources) -> list[Command]:
             if source.endswith("tensor_cores.cpp")
             else "-O2"
         )
-        flags = [*_HOST_FLAGS, level, f"-DKERNLOOM_LIBRARY=library_{name}", "-c"]
+        # Each library has a namespace of its own, so that two static ones can meet in one program.
+        flags = [*_HOST_FLAGS, level, f"-Dkernloom=kernloom_library_{name}", "-c"]
         located = ("-isystem", toolchain.cuda_headers()) if source.endswith("cuda_driver.cpp") else ()
         commands.append(compiled(f"c++   {source}", cxx, flags, source, objects[-1:], located))
     if sources["images"]:

@@ -111,8 +111,9 @@ def run_case(
             arguments[tensor.name] = draw(tensor.dtype, shape, uses.get(tensor.name), case.sizes, rng, style)
             guarded.elements(guarded.buffer)[...] = to_bytes(arguments[tensor.name], tensor.dtype)
     after = run_guarded(kernel, tensors, scalars, case.option.number if case.option else -1)
+    fast = any(schedule.fast_accumulation for schedule in plan.kernel.schedules)
     attention = any(option.family == "attention" for option in variant.launched)
-    wanted = Reference(program, case.sizes, arguments, attention).run() if program.statements else {}
+    wanted = Reference(program, case.sizes, arguments, attention, fast).run() if program.statements else {}
     for name, guarded in tensors.items():
         if name in wanted and (
             fault := mismatch(name, from_bytes(guarded.elements(after[name]), guarded.dtype), wanted[name])

@@ -65,12 +65,14 @@ def convert(value: Value, dtype: DType, source: DType) -> Value:
 
 
 class Reference:
-    """With `attention`, the slack also covers 16-bit probabilities and the hardware's tanh."""
+    """With `attention`, the slack also covers 16-bit probabilities and the hardware's tanh. With `fast_accumulation`,
+    it covers fp8 sums that never leave the tensor cores."""
 
     def __init__(
-        self, program: Program, sizes: Mapping[str, int], arguments: Mapping[str, Any], attention: bool = False
+        self, program: Program, sizes: Mapping[str, int], arguments: Mapping[str, Any], attention: bool = False, fast_accumulation: bool = False
     ) -> None:
         self.program, self.sizes, self.attention = program, sizes, attention
+        self.fast_accumulation = fast_accumulation
         self.tensors = {name: Value(np.asarray(value)) for name, value in arguments.items()}
         written = [tensor.dtype for tensor in program.tensors.values() if tensor.role != "input"]
         self.fast_math = attention or any(dtype.is_float and dtype.bits <= 16 for dtype in written)
@@ -360,7 +362,7 @@ class Reference:
         )
         error = _sum_error(count, dtype)
         if len(factors) > 1 and any(make.stored_type(factor) in FP8 for factor in factors):
-            error += 2.0**-11  # tensor cores keep about 14 bits of an fp8 sum
+            error += 2.0**-11 * (1 + self.fast_accumulation * count / 32)  # tensor cores keep about 14 bits
         if self.attention and _follows_another_sum(expr):
             error += 2.0**-8
         if any(np.isinf(value.slack).any() for value in values):

@@ -5,7 +5,6 @@
 #include <string>
 
 namespace kernloom::host {
-inline namespace KERNLOOM_LIBRARY {
 namespace {
 
 struct TypeFacts {
@@ -163,5 +162,4 @@ bool Call::begin(List<Alias> aliases) {
   return true;
 }
 
-}  // namespace KERNLOOM_LIBRARY
 }  // namespace kernloom::host

@@ -8,7 +8,6 @@
 #include <exception>
 
 namespace kernloom::host {
-inline namespace KERNLOOM_LIBRARY {
 namespace {
 
 thread_local char error_text[2600], schedule_text[1000];
@@ -196,5 +195,4 @@ int Choice::pick() {
   return number_;
 }
 
-}  // namespace KERNLOOM_LIBRARY
 }  // namespace kernloom::host

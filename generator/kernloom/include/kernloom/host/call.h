@@ -5,7 +5,6 @@
 #include <initializer_list>
 
 namespace kernloom::host {
-inline namespace KERNLOOM_LIBRARY {
 
 template <class T> using List = std::initializer_list<T>;
 
@@ -143,5 +142,4 @@ template <class Action> kernloom_status guarded(const char* name, Action action)
 const char* last_error();
 const char* last_schedule();
 
-}  // namespace KERNLOOM_LIBRARY
 }  // namespace kernloom::host

@@ -3,7 +3,6 @@
 #include <string.h>
 
 namespace kernloom::host {
-inline namespace KERNLOOM_LIBRARY {
 namespace {
 
 // Rates on an H100, in microseconds. docs/performance.md says how they were fitted.
@@ -93,5 +92,4 @@ Estimate estimate(const Device& device, const Product& product, const Tiling& ti
   return answer.estimate;
 }
 
-}  // namespace KERNLOOM_LIBRARY
 }  // namespace kernloom::host

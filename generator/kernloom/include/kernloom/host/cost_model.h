@@ -3,7 +3,6 @@
 #include <kernloom/host/call.h>
 
 namespace kernloom::host {
-inline namespace KERNLOOM_LIBRARY {
 
 struct Product {
   i64 batches, rows, columns, depth;
@@ -34,5 +33,4 @@ struct Estimate {
 // The tiling must have static storage: recent answers are remembered by its address.
 Estimate estimate(const Device& device, const Product& product, const Tiling& tiling);
 
-}  // namespace KERNLOOM_LIBRARY
 }  // namespace kernloom::host

@@ -8,7 +8,6 @@
 #include <string>
 
 namespace kernloom::host {
-inline namespace KERNLOOM_LIBRARY {
 namespace driver {
 namespace {
 
@@ -274,5 +273,4 @@ void synchronize(void* stream) {
 }
 
 }  // namespace driver
-}  // namespace KERNLOOM_LIBRARY
 }  // namespace kernloom::host

@@ -3,9 +3,7 @@
 #include <kernloom/api.h>
 #include <kernloom/base.h>
 
-// The inner namespace is named after the library, so that two static libraries can meet in one program.
 namespace kernloom::host {
-inline namespace KERNLOOM_LIBRARY {
 
 struct Failure {
   kernloom_status status;
@@ -95,5 +93,4 @@ void copy(void* to, const void* from, u64 bytes, void* stream);
 void synchronize(void* stream);
 
 }  // namespace driver
-}  // namespace KERNLOOM_LIBRARY
 }  // namespace kernloom::host

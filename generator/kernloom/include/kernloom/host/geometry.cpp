@@ -1,7 +1,6 @@
 #include <kernloom/host/geometry.h>
 
 namespace kernloom::host {
-inline namespace KERNLOOM_LIBRARY {
 namespace {
 
 int power_of_two_from(i64 count, int most) {
@@ -53,5 +52,4 @@ int key_splits(const Device& device, i64 tiles, i64 key_blocks, int blocks_per_m
   return int(integer::clamp<i64>(smaller(room, key_blocks / 4), 1, 256));
 }
 
-}  // namespace KERNLOOM_LIBRARY
 }  // namespace kernloom::host

@@ -3,7 +3,6 @@
 #include <kernloom/host/call.h>
 
 namespace kernloom::host {
-inline namespace KERNLOOM_LIBRARY {
 
 // For a grid-stride loop.
 inline i64 blocks_for(i64 items, i64 per_block) { return smaller<i64>(ceil_div(items, per_block), 1 << 30); }
@@ -30,5 +29,4 @@ QueryTiles query_tiles(i64 heads, i64 group, i64 queries, int tile_rows, i64 byt
 // The parts to split the keys in, so that few row tiles still fill the device.
 int key_splits(const Device& device, i64 tiles, i64 key_blocks, int blocks_per_multiprocessor);
 
-}  // namespace KERNLOOM_LIBRARY
 }  // namespace kernloom::host

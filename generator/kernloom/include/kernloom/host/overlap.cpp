@@ -2,7 +2,6 @@
 #include <kernloom/host/call.h>
 
 namespace kernloom::host {
-inline namespace KERNLOOM_LIBRARY {
 namespace {
 
 // A sum of stride * x, with each x between its bounds, and the largest stride first.
@@ -64,5 +63,4 @@ bool repeats_an_element(const Array& array) {
   return false;
 }
 
-}  // namespace KERNLOOM_LIBRARY
 }  // namespace kernloom::host

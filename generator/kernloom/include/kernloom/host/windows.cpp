@@ -1,7 +1,6 @@
 #include <kernloom/host/windows.h>
 
 namespace kernloom::host {
-inline namespace KERNLOOM_LIBRARY {
 namespace {
 
 bool is_tma_stride(i64 bytes) { return bytes % 16 == 0 && bytes >> 40 == 0; }
@@ -143,5 +142,4 @@ CUtensorMap tensor_map(Call& call, const Array& array, List<int> box, int swizzl
   return driver::encode(map);
 }
 
-}  // namespace KERNLOOM_LIBRARY
 }  // namespace kernloom::host

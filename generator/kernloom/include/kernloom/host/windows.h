@@ -3,7 +3,6 @@
 #include <kernloom/host/call.h>
 
 namespace kernloom::host {
-inline namespace KERNLOOM_LIBRARY {
 
 // A stretch of one axis of a tensor.
 struct Axis {
@@ -48,5 +47,4 @@ Array with_aligned_axis(Call& call, const Array& array, int axis);
 bool is_mappable(const Array& array, bool stored);
 CUtensorMap tensor_map(Call& call, const Array& array, List<int> box, int swizzle, int l2_promotion, MapFormat format);
 
-}  // namespace KERNLOOM_LIBRARY
 }  // namespace kernloom::host

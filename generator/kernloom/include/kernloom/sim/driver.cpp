@@ -6,7 +6,6 @@
 #include <mutex>
 
 namespace kernloom::host {
-inline namespace KERNLOOM_LIBRARY {
 namespace driver {
 namespace {
 
@@ -74,5 +73,4 @@ void copy(void* to, const void* from, u64 bytes, void*) { memcpy(to, from, bytes
 void synchronize(void*) {}
 
 }  // namespace driver
-}  // namespace KERNLOOM_LIBRARY
 }  // namespace kernloom::host
