@@ -1,5 +1,6 @@
 """The steps from generated files to a library. Paths are relative to `out`, so that products do not depend on it."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from functools import cache
@@ -67,7 +68,10 @@ def commands_for(settings: Settings, sources: Sources) -> list[Command]:
         located: tuple[str, ...] = (),
     ) -> Command:
         """`located` are flags that hold a path of this machine, and so stay out of the signature."""
-        arguments = [*settings.launcher, tool.path, *located, *flags, source, "-o", products[0]]
+        # nvcc hands its input's absolute path to its back end, which would keep a compiler cache from serving another
+        # checkout. An included file leaves no such trace.
+        named = ["-include", source, "-x", "cu", os.devnull] if settings.launcher and source.endswith(".cu") else [source]
+        arguments = [*settings.launcher, tool.path, *located, *flags, *named, "-o", products[0]]
         return Command(
             label,
             products,

@@ -99,7 +99,7 @@ def plan_wgmma(problem: Attention, schedule: Schedule, target: Target) -> WgmmaA
     stages = fitting_stages(schedule, target.arch, stage, query_bytes + piece + fixed, 2)
     spare = target.arch.shared_bytes - stages * stage - fixed
     query_stages = 2 if 2 * query_bytes + piece <= spare else 1
-    buffers = 2 if channels > epilogue.piece_columns and query_stages * query_bytes + 2 * piece <= spare else 1
+    buffers = 2 if query_stages * query_bytes + 2 * piece <= spare else 1
     guesses = not gathers_scores and registers <= (128 if warpgroups == 3 else 176)
     option = WgmmaAttention(
         family="attention",
