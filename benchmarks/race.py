@@ -94,7 +94,10 @@ def main() -> int:
             wrong += 1
             continue
         missed = " **missed**" * (result.ratio < float(workload["bar"] or 0))
-        figures = f"{result.peer_us:.1f} | {result.ours_us:.1f} | {result.ratio:.3f}{missed} | {workload['bar']} | {control:.3f}"
+        figures = (
+            f"{result.peer_us:.1f} | {result.ours_us:.1f} | {result.ratio:.3f}{missed} | {workload['bar']} |"
+            f" {control:.3f}"
+        )
         print(row, f"{contest.peer_name} | {figures} |", flush=True)
         ratios.append(result.ratio)
         torch.cuda.empty_cache()

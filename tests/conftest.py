@@ -10,4 +10,6 @@ pytest.register_assert_rewrite("support")
 @pytest.fixture(scope="session", autouse=True)
 def shared_cache(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
-    os.environ.setdefault("KERNLOOM_CACHE", str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"))
+    os.environ.setdefault(
+        "KERNLOOM_CACHE", str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
+    )

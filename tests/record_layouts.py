@@ -1,4 +1,4 @@
-"""On a Hopper GPU, `python tests/record_layouts.py tests/data/layouts.npz` records what test_simulator.py compares with."""
+"""On a Hopper GPU, `python tests/record_layouts.py tests/data/layouts.npz` records what test_simulator.py expects."""
 
 import sys
 

@@ -112,7 +112,12 @@ def environment(**changes):
 def run(*command, cwd=None, status=0, **changes):
     """Gives all that the command printed."""
     result = subprocess.run(
-        list(map(str, command)), cwd=cwd, env=environment(**changes), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        list(map(str, command)),
+        cwd=cwd,
+        env=environment(**changes),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
     )
     assert result.returncode == status, result.stdout
     assert "Traceback" not in result.stdout

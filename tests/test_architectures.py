@@ -1,13 +1,16 @@
 """GPUs without wgmma. sm_90, without its `a`, runs their code on an H100."""
 
+import numpy as np
 import pytest
 from kernloom.build.reports import usage_of
 from kernloom.hardware.architectures import ARCHITECTURES
 from support import SPECS, assert_passes, built, built_folder, kernel_names, kernel_text, needs_gpu, plans_of, spec_of
 
-import numpy as np
-
-PORTABLE = [(SPECS / f"{file}.yaml", name) for file in ("linear", "matmul", "attention") for name in kernel_names(SPECS / f"{file}.yaml")]
+PORTABLE = [
+    (SPECS / f"{file}.yaml", name)
+    for file in ("linear", "matmul", "attention")
+    for name in kernel_names(SPECS / f"{file}.yaml")
+]
 
 
 @pytest.mark.parametrize(("target", "arch"), [("sim", "sm_89"), pytest.param("cuda", "sm_90", marks=needs_gpu)])
@@ -23,20 +26,33 @@ def test_fp8_is_widened_where_there_is_no_fp8_mma():
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_every_example_fits_every_architecture(arch):
-    options = [option for plan in plans_of(SPECS, arch).values() for variant in plan.variants[ARCHITECTURES[arch]] for option in variant.launched]
+    options = [
+        option
+        for plan in plans_of(SPECS, arch).values()
+        for variant in plan.variants[ARCHITECTURES[arch]]
+        for option in variant.launched
+    ]
     assert max(option.shared.bytes for option in options) <= ARCHITECTURES[arch].shared_bytes
     assert any(mma.instruction == "wgmma" for option in options for mma in option.instructions) == (arch == "sm_90a")
 
 
 def _small_library():
-    product = kernel_text("x: bf16[M, K]; w: bf16[N, K]", "y: e4m3[M, N]", "y[m, n] = sum(x[m, k] * w[n, k] for k in range(K))", "product", schedule="{tile: [64, 64, 64]}")
+    product = kernel_text(
+        "x: bf16[M, K]; w: bf16[N, K]",
+        "y: e4m3[M, N]",
+        "y[m, n] = sum(x[m, k] * w[n, k] for k in range(K))",
+        "product",
+        schedule="{tile: [64, 64, 64]}",
+    )
     return spec_of(product, kernel_text("x: f32[M, N]", "y: f32[M, N]", "y[m, n] = softmax(x[m, n], over=n)", "rows"))
 
 
 def test_one_library_holds_every_architecture():
     out = built_folder(_small_library(), "cuda", ",".join(ARCHITECTURES), False)
     for arch in ARCHITECTURES:
-        assert ("wgmma" in "".join(usage_of((out / f".build/kernels/product.{arch}.cubin.log").read_text()))) == (arch == "sm_90a")
+        assert ("wgmma" in "".join(usage_of((out / f".build/kernels/product.{arch}.cubin.log").read_text()))) == (
+            arch == "sm_90a"
+        )
 
 
 @needs_gpu

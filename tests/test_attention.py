@@ -21,7 +21,13 @@ def test_other_forms_are_fused_and_the_slow_one_says_why():
 
 @pytest.mark.parametrize(
     ("path", "name", "has_low"),
-    [(FORMS, "band", True), (FORMS, "prefix", False), (SPECS, "packed_attention", True), (SPECS, "paged_decode", False), (SPECS, "capped_window_attention", True)],
+    [
+        (FORMS, "band", True),
+        (FORMS, "prefix", False),
+        (SPECS, "packed_attention", True),
+        (SPECS, "paged_decode", False),
+        (SPECS, "capped_window_attention", True),
+    ],
 )
 def test_a_mask_becomes_a_range_of_keys(path, name, has_low):
     problem = next(iter(plans_of(path)[name].variants.values()))[0].launched[-1].problem

@@ -12,7 +12,8 @@ from kernloom.tools.new_project import create_project
 from support import ROOT, environment, kernel_text, kernloom, run, scons
 
 SPEC = "version: 1\nimport: [../shared.yaml]\nkernels:\n" + "".join(
-    kernel_text("x: f32[N]", "y: f32[N]", compute, name) for name, compute in (("first", "y[n] = 2 * x[n]"), ("second", "y[n] = more(x[n])"))
+    kernel_text("x: f32[N]", "y: f32[N]", compute, name)
+    for name, compute in (("first", "y[n] = 2 * x[n]"), ("second", "y[n] = more(x[n])"))
 )
 CALL = "import numpy, kernels; print(kernels.first(numpy.ones(1, 'f4'))[0])"
 
@@ -108,13 +109,18 @@ def test_a_full_disk_is_named_and_the_next_build_is_right(project):
     full = project / "full"
     full.write_text('#!/bin/sh\nfor last; do :; done\necho half > "$last"\nLC_ALL=C head -c 1 /dev/zero > /dev/full\n')
     full.chmod(0o755)
-    assert "the disk is full" in scons("target=sim", "launcher=../../full", cwd=project, status=2, KERNLOOM_BUILD_CACHE="")
+    assert "the disk is full" in scons(
+        "target=sim", "launcher=../../full", cwd=project, status=2, KERNLOOM_BUILD_CACHE=""
+    )
     scons("target=sim", cwd=project)
     assert result(project) == 2
 
 
 def test_two_builds_at_once(project):
-    builds = [subprocess.Popen([sys.executable, "-m", "SCons", "-Qs", "target=sim"], cwd=project, env=environment()) for _ in range(2)]
+    builds = [
+        subprocess.Popen([sys.executable, "-m", "SCons", "-Qs", "target=sim"], cwd=project, env=environment())
+        for _ in range(2)
+    ]
     assert [build.wait() for build in builds] == [0, 0]
     assert result(project) == 2
 
@@ -154,7 +160,9 @@ def test_compilers_in_odd_places_and_missing_ones(project, tmp_path):
     wrapper.chmod(0o755)
     edit(project / "specs/example.yaml", "2 * x", "17 * x")
     scons(cwd=project, CUDA_HOME=str(wrapper.parents[1]))
-    wrapper.write_text('#!/bin/sh\n[ "$1" = --version ] || { echo "error: #error -- unsupported GNU version!"; exit 1; }\n')
+    wrapper.write_text(
+        '#!/bin/sh\n[ "$1" = --version ] || { echo "error: #error -- unsupported GNU version!"; exit 1; }\n'
+    )
     assert "set CXX to an older g++" in scons(cwd=project, status=2, CUDA_HOME=str(wrapper.parents[1]))
 
 
@@ -170,7 +178,9 @@ def test_the_command_builds_the_same_and_reports_by_its_status(project):
 
 
 def test_the_tool_builds_several_libraries_and_a_program(project):
-    (project / "other.yaml").write_text("version: 1\nkernels:\n" + kernel_text("x: f32[N]", "y: f32[N]", "y[n] = 7 * x[n]", "first"))
+    (project / "other.yaml").write_text(
+        "version: 1\nkernels:\n" + kernel_text("x: f32[N]", "y: f32[N]", "y[n] = 7 * x[n]", "first")
+    )
     (project / "main.cpp").write_text(
         "#include <cstdio>\n#include <a.hpp>\n#include <b.hpp>\n"
         "int main() { float x = 1, y, z; using V = kernloom::View<float, 1>;\n"
@@ -179,7 +189,8 @@ def test_the_tool_builds_several_libraries_and_a_program(project):
     (project / "SConstruct").write_text(
         "from kernloom.build.tool import generate\n"
         "env = Environment(tools=['g++', 'gnulink', generate], CXXFLAGS=['-std=c++17'])\n"
-        "a, b = env.KernloomLibrary('a', 'specs', target='sim'), env.KernloomLibrary('b', ['other.yaml'], target='sim')\n"
+        "a, b = env.KernloomLibrary('a', 'specs', target='sim'), env.KernloomLibrary('b', ['other.yaml'],"
+        " target='sim')\n"
         "env.Program('main.cpp', CPPPATH=[a.include, b.include], LIBS=[a.static, b.static])\n"
     )
     for factor in (7, 8):

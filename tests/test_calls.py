@@ -26,7 +26,16 @@ def product(x, w):
 @on_both_targets
 @pytest.mark.parametrize(
     "view",
-    [lambda a: a[:, :46], lambda a: a[:, 1:], lambda a: a[:, :511], lambda a: a[:, :70].T, lambda a: np.broadcast_to(a[0], (9, 512)), lambda a: a[3:4], lambda a: a[:0], lambda a: a[:, :0]],
+    [
+        lambda a: a[:, :46],
+        lambda a: a[:, 1:],
+        lambda a: a[:, :511],
+        lambda a: a[:, :70].T,
+        lambda a: np.broadcast_to(a[0], (9, 512)),
+        lambda a: a[3:4],
+        lambda a: a[:0],
+        lambda a: a[:, :0],
+    ],
     ids=["46 columns", "one element in", "511 columns", "transposed", "stride 0", "one row", "no rows", "no columns"],
 )
 def test_views(view, target):
@@ -38,7 +47,10 @@ def test_views(view, target):
 
 def test_columns_beside_an_output_are_untouched():
     compute = "y[m, n] = sum(x[m, k] * w[n, k] for k in range(K))"
-    kernels = built(spec_of(kernel_text("x: i8[M, K]; w: i8[N, K]", "y: i8[M, N]", compute, schedule="{tile: [64, 64, 128]}")), built_ins=False)
+    kernels = built(
+        spec_of(kernel_text("x: i8[M, K]; w: i8[N, K]", "y: i8[M, N]", compute, schedule="{tile: [64, 64, 128]}")),
+        built_ins=False,
+    )
     x, w, wide = whole(70, 16, dtype=np.int8), whole(466, 16, dtype=np.int8), np.full((70, 512), 99, np.int8)
     kernels.k(x, w, y=wide[:, :466])
     np.testing.assert_array_equal(wide, np.hstack([x @ w.T, np.full((70, 46), 99)]))
@@ -50,7 +62,9 @@ def test_fp8_saturates_and_zeros_stay_zeros(target):
     q, scale = kernels.quantize_fp8(np.zeros((2, 256), bfloat16))
     assert not q.astype(float).any()
     assert np.isfinite(scale).all()
-    assert kernels.linear_fp8(np.full((1, 16), 448, float8_e4m3fn), np.ones((1, 16), float8_e4m3fn), one, one) == 16 * 448
+    assert (
+        kernels.linear_fp8(np.full((1, 16), 448, float8_e4m3fn), np.ones((1, 16), float8_e4m3fn), one, one) == 16 * 448
+    )
     assert built(TESTS / "specs/language.yaml", target).into_every_type(np.full(2, 1000, np.float32))[13][0] == 448
 
 
@@ -58,15 +72,27 @@ def test_fp8_saturates_and_zeros_stay_zeros(target):
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda k, x, y: k.linear(x.astype(np.float32), x, y=y), TypeError, "linear: x must have dtype bf16, but has f32"),
-        (lambda k, x, y: k.linear(x, x[:, :4], y=y), ValueError, r"w is bf16\[N, K\], so its shape must be \[8, 8\], but it is \[8, 4\]"),
+        (
+            lambda k, x, y: k.linear(x.astype(np.float32), x, y=y),
+            TypeError,
+            "linear: x must have dtype bf16, but has f32",
+        ),
+        (
+            lambda k, x, y: k.linear(x, x[:, :4], y=y),
+            ValueError,
+            r"w is bf16\[N, K\], so its shape must be \[8, 8\], but it is \[8, 4\]",
+        ),
         (lambda k, x, y: k.linear(x[0], x), ValueError, "x must be .* but has rank 1"),
         (lambda k, x, y: k.linear([1], x), TypeError, "x must be .* but is list"),
         (lambda k, x, y: k.linear(x[::-1], x, y=y), ValueError, "negative"),
         (lambda k, x, y: k.linear(y, x, y=y), ValueError, "y is written, but overlaps x"),
         (lambda k, x, y: k.transpose(y, y=y), ValueError, "overlaps x"),
         (lambda k, x, y: k.silu_mul(y[1:], x[1:], y=y[:-1]), ValueError, "overlaps gate"),
-        (lambda k, x, y: k.silu_mul(x, x, y=np.lib.stride_tricks.as_strided(y, (8, 8), (8, 2))), ValueError, "overlaps itself"),
+        (
+            lambda k, x, y: k.silu_mul(x, x, y=np.lib.stride_tricks.as_strided(y, (8, 8), (8, 2))),
+            ValueError,
+            "overlaps itself",
+        ),
         (lambda k, x, y: k.silu_mul(x, x, y=np.broadcast_to(y, y.shape)), ValueError, "read-only"),
         (lambda k, x, y: k.silu_mul(x.astype(int), x), TypeError, "bf16 or f16 or f32, but has i64"),
         (lambda k, x, y: k.quantize_fp8(x), ValueError, r"requires N % 128 == 0, but \[N\] = \[8\]"),
@@ -101,7 +127,10 @@ def test_an_output_may_be_an_input_that_a_later_launch_reads():
 def test_the_overlap_check_is_exact():
     kernels, memory = built(SPECS), np.zeros(64, np.float32)
     for strides in itertools.product((1, 2, 3, 7), repeat=4):
-        a, b = (np.lib.stride_tricks.as_strided(memory[start:], (3, 2), (4 * i, 4 * j)) for start, i, j in ((0, *strides[:2]), (1, *strides[2:])))
+        a, b = (
+            np.lib.stride_tricks.as_strided(memory[start:], (3, 2), (4 * i, 4 * j))
+            for start, i, j in ((0, *strides[:2]), (1, *strides[2:]))
+        )
         memory[:] = range(64)
         overlaps = len(set(b.flat)) < 6 or bool(set(a.flat) & set(b.flat))
         try:
@@ -114,7 +143,11 @@ def test_the_overlap_check_is_exact():
 @on_both_targets
 def test_scalars_convert_and_signatures_are_real(target):
     kernels = built(SPECS, target)
-    assert kernels.heat_step(np.ones((1, 1), np.float32), rate=5.0) == kernels.heat_step(np.ones((1, 1), np.float32), rate=5) == -19
+    assert (
+        kernels.heat_step(np.ones((1, 1), np.float32), rate=5.0)
+        == kernels.heat_step(np.ones((1, 1), np.float32), rate=5)
+        == -19
+    )
     assert list(inspect.signature(kernels.add_rmsnorm).parameters) == ["x", "weight", "residual", "eps", "y", "stream"]
     assert "residual stream" in kernels.add_rmsnorm.__doc__
     assert "stream_" in inspect.signature(built(TESTS / "cases/accepted", target).add_to_residual_stream).parameters
@@ -148,6 +181,8 @@ def test_without_a_driver_a_call_says_so():
 def test_loading_again_runs_the_edit_and_the_old_library_lives_on(tmp_path, target):
     modules = []
     for factor in (2, 3):
-        (tmp_path / "k.yaml").write_text("version: 1\nkernels:\n" + kernel_text("x: f32[N]", "y: f32[N]", f"y[n] = {factor} * x[n]"))
+        (tmp_path / "k.yaml").write_text(
+            "version: 1\nkernels:\n" + kernel_text("x: f32[N]", "y: f32[N]", f"y[n] = {factor} * x[n]")
+        )
         modules.append(kernloom.load(tmp_path / "k.yaml", target=target))
     assert [module.k(np.ones(1, np.float32))[0] for module in modules] == [2, 3]

@@ -8,7 +8,11 @@ BODIES = TESTS / "specs/bodies.yaml"
 
 def with_body(body, **keys):
     settings = "".join(f"\n      {key}: {value}" for key, value in {"kind": "cuda", "grid": 1, **keys}.items())
-    return spec_of(kernel_text("x: f32[N]", "y: f32[N]", "", schedule=f"{settings}\n      body: |\n        // first\n        {body}"))
+    return spec_of(
+        kernel_text(
+            "x: f32[N]", "y: f32[N]", "", schedule=f"{settings}\n      body: |\n        // first\n        {body}"
+        )
+    )
 
 
 @on_both_targets

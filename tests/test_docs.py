@@ -7,7 +7,11 @@ import pytest
 from support import ROOT, assert_passes, built_folder, kernel_names, spec_file
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SHOWN = [(page.name, text) for page in PAGES for text in re.findall(r"```yaml\n(version: 1\n(?!tuned).*?)```", page.read_text(), re.DOTALL)]
+SHOWN = [
+    (page.name, text)
+    for page in PAGES
+    for text in re.findall(r"```yaml\n(version: 1\n(?!tuned).*?)```", page.read_text(), re.DOTALL)
+]
 LAYERS = ["faults", "limits", "hardware", "binding", "spec", "language", "plan", "emit", "build", "tools", "cli"]
 
 
@@ -20,7 +24,11 @@ def test_a_shown_spec_builds_and_passes(text):
 
 
 def test_links_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./]+\.\w+|[\w./]+/)(?:#[\w-]+)?\)", page.read_text())]
+    links = [
+        (page, link)
+        for page in PAGES
+        for link in re.findall(r"\]\(([\w./]+\.\w+|[\w./]+/)(?:#[\w-]+)?\)", page.read_text())
+    ]
     assert links
     assert [link for page, link in links if not (page.parent / link).exists()] == []
 
@@ -28,7 +36,15 @@ def test_links_lead_somewhere():
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_run_one_way(layer):
     package = ROOT / "generator/kernloom"
-    nodes = [node for path in (*package.glob(f"{layer}/*.py"), *package.glob(f"{layer}.py")) for node in ast.walk(ast.parse(path.read_text()))]
-    used = {node.module.split(".")[1] for node in nodes if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("kernloom.")}
+    nodes = [
+        node
+        for path in (*package.glob(f"{layer}/*.py"), *package.glob(f"{layer}.py"))
+        for node in ast.walk(ast.parse(path.read_text()))
+    ]
+    used = {
+        node.module.split(".")[1]
+        for node in nodes
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("kernloom.")
+    }
     assert nodes
     assert used <= set(LAYERS[: LAYERS.index(layer) + 1])

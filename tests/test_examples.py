@@ -34,11 +34,18 @@ def test_nothing_spills_or_serialises():
 
 @pytest.mark.parametrize(
     ("kernel", "instructions"),
-    [("linear", "HGMMA UTMALDG UTMASTG"), ("linear_fp8", "QGMMA"), ("attention", "HGMMA HMMA"), ("silu_mul", "LDG.E.128 STG.E.128")],
+    [
+        ("linear", "HGMMA UTMALDG UTMASTG"),
+        ("linear_fp8", "QGMMA"),
+        ("attention", "HGMMA HMMA"),
+        ("silu_mul", "LDG.E.128 STG.E.128"),
+    ],
 )
 def test_machine_code(kernel, instructions):
     tool = shutil.which("cuobjdump") or next(
-        found for folder in importlib.util.find_spec("nvidia").submodule_search_locations for found in Path(folder).glob("*/bin/cuobjdump")
+        found
+        for folder in importlib.util.find_spec("nvidia").submodule_search_locations
+        for found in Path(folder).glob("*/bin/cuobjdump")
     )
     cubin = built_folder(SPECS, "cuda") / f".build/kernels/{kernel}.sm_90a.cubin"
     listing = run(tool, "-sass", cubin, NVDISASM_PATH=str(Path(tool).parent))
@@ -48,7 +55,9 @@ def test_machine_code(kernel, instructions):
 def test_a_source_compiles_with_the_headers_alone(tmp_path):
     out = built_folder(SPECS, "cuda")
     source = shutil.copy(out / "src/add_rmsnorm.cu", tmp_path)
-    output = run(nvcc().path, "-c", "-gencode=arch=compute_90a,code=sm_90a", "-I", out / "include", source, cwd=tmp_path)
+    output = run(
+        nvcc().path, "-c", "-gencode=arch=compute_90a,code=sm_90a", "-I", out / "include", source, cwd=tmp_path
+    )
     assert output == ""
 
 

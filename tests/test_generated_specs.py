@@ -16,14 +16,30 @@ class Writer:
 
     def __init__(self, rng):
         self.rng = rng
-        self.tensors = {"a": ("mn", True), "b": ("nk", True), "c": ("mk", True), "v": ("n", True), "ids": ("m", False), "z": ("mn", False)}
+        self.tensors = {
+            "a": ("mn", True),
+            "b": ("nk", True),
+            "c": ("mk", True),
+            "v": ("n", True),
+            "ids": ("m", False),
+            "z": ("mn", False),
+        }
         self.types = {name: rng.choice(FLOATS if real else INTEGERS) for name, (_, real) in self.tensors.items()}
 
     def subscript(self, axis, scope):
         index = self.rng.choice(scope) if scope else "0"
         if axis in scope and self.rng.random() < 0.8:
             return axis
-        others = [f"{axis} + {self.rng.choice([-9, -1, 1, 4])}", f"{axis} // 2", f"{EXTENTS[axis]} - 1 - {axis}", f"{axis} % 8"] if axis in scope else []
+        others = (
+            [
+                f"{axis} + {self.rng.choice([-9, -1, 1, 4])}",
+                f"{axis} // 2",
+                f"{EXTENTS[axis]} - 1 - {axis}",
+                f"{axis} % 8",
+            ]
+            if axis in scope
+            else []
+        )
         return self.rng.choice([*others, "0", f"{index} // 3", *["ids[m]"] * ("m" in scope)])
 
     def read(self, real, scope):
@@ -44,13 +60,19 @@ class Writer:
         loop = f"for {index} in range({EXTENTS[index]})"
         forms = [
             lambda: f"({part()} {self.rng.choice('+-*')} {part()})",
-            lambda: f"({part()} if {part(real := self.rng.random() < 0.5)} {self.rng.choice(['<', '>=', '!='])} {part(real)} else {part()})",
+            lambda: (
+                f"({part()} if {part(real := self.rng.random() < 0.5)} {self.rng.choice(['<', '>=', '!='])}"
+                f" {part(real)} else {part()})"
+            ),
             lambda: f"{self.rng.choice(['max', 'min'])}({part()}, {part()})",
             lambda: f"{self.rng.choice(['sum', 'sum', 'max', 'min'])}({part(inner=True)} {loop})",
         ]
         if real:
             forms += [
-                lambda: f"{self.rng.choice(['tanh', 'silu', 'abs', 'relu', 'gelu', 'cos', 'bf16', 'f16', 'floor'])}({part()})",
+                lambda: (
+                    self.rng.choice(["tanh", "silu", "abs", "relu", "gelu", "cos", "bf16", "f16", "floor"])
+                    + f"({part()})"
+                ),
                 lambda: f"({part()} / (1 + abs({part()})))",
                 lambda: f"f32({part(False)})",
                 lambda: f"{self.rng.choice(['mean', 'logsumexp'])}({part(inner=True)} {loop})",
@@ -72,15 +94,28 @@ class Writer:
         updated = self.rng.choice([None, "a", "v", "z"])
         inputs = [declared(tensor) for tensor in self.tensors if tensor != updated] + ["alpha: f32 = 1.5"]
         written = [f"+{declared(updated)}"] if updated else []
-        statements = ["size[m, n, k] = 0 * sum(1 for m in range(M) for n in range(N) for k in range(K))"]  # gives each index its extent
+        statements = [
+            "size[m, n, k] = 0 * sum(1 for m in range(M) for n in range(N) for k in range(K))"
+        ]  # gives each index its extent
         count = self.rng.randint(1, 4)
         for number in range(count):
             role = self.rng.choice(["output", *["intermediate"] * (number < count - 1), *["update"] * bool(updated)])
-            axes, real = self.tensors[updated] if role == "update" else (self.rng.choice(["mn", "mn", "m", "n", "nm", "", "mk"]), self.rng.random() < 0.75)
+            axes, real = (
+                self.tensors[updated]
+                if role == "update"
+                else (self.rng.choice(["mn", "mn", "m", "n", "nm", "", "mk"]), self.rng.random() < 0.75)
+            )
             target, left, sign = updated if role == "update" else f"t{number}", list(axes), "="
             if role == "update":
                 sign = self.rng.choice(["=", "+="])
-                left[0] = self.rng.choice([axes[0], axes[0], f"{axes[0]} + 1", *["ids[m]"] * (sign == "+=" and axes[0] == "m" and self.types[target] not in ("e4m3", "bool"))])
+                left[0] = self.rng.choice(
+                    [
+                        axes[0],
+                        axes[0],
+                        f"{axes[0]} + 1",
+                        *["ids[m]"] * (sign == "+=" and axes[0] == "m" and self.types[target] not in ("e4m3", "bool")),
+                    ]
+                )
             statements.append(f"{target}[{', '.join(left) or '()'}] {sign} {self.expression(real, sorted(axes), 3)}")
             self.tensors[target] = (axes, real)
             if role == "output":
@@ -93,7 +128,13 @@ def test_generated_specs_agree_with_the_reference():
     seeds = []
 
     @seed(int(os.environ.get("KERNLOOM_FUZZ_SEED", 0)))
-    @settings(max_examples=COUNT, database=None, deadline=None, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+    @settings(
+        max_examples=COUNT,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
     @given(st.randoms(use_true_random=True))
     def collect(rng):
         seeds.append(Writer(rng).kernel(f"k{len(seeds)}"))

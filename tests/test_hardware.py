@@ -7,7 +7,7 @@ from kernloom.hardware.descriptor import OperandTile
 from kernloom.hardware.dtypes import BF16, MMA_TYPES
 from kernloom.hardware.mma import Mma
 from kernloom.hardware.tensor_map import Box
-from support import TESTS, built_folder, run, spec_of, kernel_text
+from support import TESTS, built_folder, kernel_text, run, spec_of
 
 
 def table(name):
@@ -35,14 +35,27 @@ def test_boxes():
 
 def test_the_simulated_driver_refuses_what_the_real_one_does(tmp_path):
     rows = table("tensor_maps_bf16.tsv")
-    line = "try_map({{(void*)(1024 + {address_offset}), {{{dim0}, {dim1}}}, {{{row_stride_bytes}}}, {{{box0}, {box1}}}, {swizzle_bytes}, 0, 2, 2}});"
+    line = (
+        "try_map({{(void*)(1024 + {address_offset}), {{{dim0}, {dim1}}}, {{{row_stride_bytes}}}, {{{box0}, {box1}}},"
+        " {swizzle_bytes}, 0, 2, 2}});"
+    )
     (tmp_path / "maps.cpp").write_text(
         "#include <kernloom/host/driver.h>\n#include <stdio.h>\nusing namespace kernloom::host;\n"
-        'void try_map(MapDescription map) { try { driver::encode(map); puts("yes"); } catch (Failure&) { puts("no"); } }\n'
+        'void try_map(MapDescription map) { try { driver::encode(map); puts("yes"); }'
+        ' catch (Failure&) { puts("no"); } }\n'
         "int main() {" + "\n".join(line.format(**row) for row in rows) + "}"
     )
     out = built_folder(spec_of(kernel_text("x: f32[N]", "y: f32[N]", "y[n] = x[n]")))
-    run("g++", "-std=c++17", "-Dkernloom=kernloom_library_kernels", "-I", out / "include", "maps.cpp", out / "lib/libkernels.a", cwd=tmp_path)
+    run(
+        "g++",
+        "-std=c++17",
+        "-Dkernloom=kernloom_library_kernels",
+        "-I",
+        out / "include",
+        "maps.cpp",
+        out / "lib/libkernels.a",
+        cwd=tmp_path,
+    )
     assert run(tmp_path / "a.out").split() == [row["accepted"] for row in rows]
 
 

@@ -1,6 +1,18 @@
 import numpy as np
 import pytest
-from support import SPECS, TESTS, assert_passes, built, fault_in, kernel_names, kernel_text, launches, on_both_targets, plans_of, spec_of
+from support import (
+    SPECS,
+    TESTS,
+    assert_passes,
+    built,
+    fault_in,
+    kernel_names,
+    kernel_text,
+    launches,
+    on_both_targets,
+    plans_of,
+    spec_of,
+)
 
 CORNERS = TESTS / "specs/language.yaml"
 

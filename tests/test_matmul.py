@@ -1,7 +1,19 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support import SPECS, TESTS, assert_passes, built, fault_in, kernel_names, kernel_text, launches, on_both_targets, plans_of, spec_of
+from support import (
+    SPECS,
+    TESTS,
+    assert_passes,
+    built,
+    fault_in,
+    kernel_names,
+    kernel_text,
+    launches,
+    on_both_targets,
+    plans_of,
+    spec_of,
+)
 
 PRODUCTS = TESTS / "specs/products.yaml"
 SEVERAL_LAUNCHES = {

@@ -14,7 +14,9 @@ IDS = np.array([1, -1, 1, 9, 0])
 
 
 def evaluated(outputs, compute, **more):
-    program = plans_of(spec_of(kernel_text("x: f64[M, N]; w: f64[M, N]; ids: i64[M]", outputs, compute)))["k"].programs[0]
+    program = plans_of(spec_of(kernel_text("x: f64[M, N]; w: f64[M, N]; ids: i64[M]", outputs, compute)))["k"].programs[
+        0
+    ]
     return Reference(program, {"M": 5, "N": 7}, {"x": X, "w": W, "ids": IDS, **more}).run()["y"]
 
 
@@ -24,7 +26,11 @@ def evaluated(outputs, compute, **more):
         ("y: f64[M, M]", "y[i, j] = sum(x[i, n] * w[j, n] for n in range(N))", X @ W.T),
         ("y: f64[M, N]", "y[m, n] = softmax(x[m, n], over=n)", np.exp(X) / np.exp(X).sum(1, keepdims=True)),
         ("y: f64[N]", "y[n] = logsumexp(x[m, n] for m in range(M))", np.log(np.exp(X).sum(0))),
-        ("y: f64[M]", "c[m] = mean(x[m, n] for n in range(N)); y[m] = mean((x[m, n] - c[m]) ** 2 for n in range(N))", X.var(1)),
+        (
+            "y: f64[M]",
+            "c[m] = mean(x[m, n] for n in range(N)); y[m] = mean((x[m, n] - c[m]) ** 2 for n in range(N))",
+            X.var(1),
+        ),
         ("y: i64[M]", "y[m] = argmin(x[m, n] for n in range(N))", X.argmin(1)),
         ("y: f64[M, N]", "y[m, n] = x[m, n - 1]", np.pad(X, ((0, 0), (1, 0)))[:, :-1]),
         ("y: f64[M, N]", "y[m, n] = x[ids[m], n]", np.array([X[1], 0 * X[0], X[1], 0 * X[0], X[0]])),

@@ -11,7 +11,20 @@ import pytest
 from kernloom.faults import SpecError
 from kernloom.spec.fingerprint import fingerprint
 from kernloom.spec.structure import SCHEMA
-from support import SPECS, TESTS, assert_passes, built_folder, environment, fault_in, kernel_names, kernel_text, on_both_targets, plans_of, spec_file, spec_of
+from support import (
+    SPECS,
+    TESTS,
+    assert_passes,
+    built_folder,
+    environment,
+    fault_in,
+    kernel_names,
+    kernel_text,
+    on_both_targets,
+    plans_of,
+    spec_file,
+    spec_of,
+)
 
 PLAIN = "version: 1\nkernels:\n" + kernel_text("x: f32[M, N]", "y: f32[M, N]", "y[m, n] = 2 * x[m, n]")
 ACCEPTED = TESTS / "cases/accepted"
@@ -19,7 +32,11 @@ ACCEPTED = TESTS / "cases/accepted"
 
 @pytest.mark.parametrize("path", sorted(TESTS.glob("cases/refused/*")), ids=lambda path: path.stem)
 def test_refused_at_the_marked_line(path):
-    marks = {n: match[1] for n, line in enumerate(path.read_text().splitlines(), 1) if (match := re.search(r"# error: (\w+)", line))}
+    marks = {
+        n: match[1]
+        for n, line in enumerate(path.read_text().splitlines(), 1)
+        if (match := re.search(r"# error: (\w+)", line))
+    }
     fault = fault_in(path).faults[0]
     assert (marks or {1: "empty"})[fault.at.line] in f"{fault.message} {fault.fix}"
 
@@ -59,14 +76,23 @@ def test_other_encodings_are_named(tmp_path):
     assert "UTF-8" in str(fault_in(tmp_path))
 
 
-@pytest.mark.parametrize("style", ["|\n      # é\n\n      y[m, n] = (1 +\n        bad)", '"y[m, n] =\n       1 + bad"', ">-\n      y[m, n] = 1\n      + bad"])
+@pytest.mark.parametrize(
+    "style",
+    [
+        "|\n      # é\n\n      y[m, n] = (1 +\n        bad)",
+        '"y[m, n] =\n       1 + bad"',
+        ">-\n      y[m, n] = 1\n      + bad",
+    ],
+)
 def test_an_error_in_compute_has_its_true_column(style):
     text = PLAIN[: PLAIN.index("|")] + style + "\n"
     assert fault_in(spec_file(text)).faults[0].at.offset == text.index("bad")
 
 
 def test_all_faults_come_together_and_duplicates_show_both_places(tmp_path):
-    (tmp_path / "a.yaml").write_text(PLAIN + kernel_text("x: f32[N]", "y: f32[N]", "t[n] = oops; u[n] = t[n]; y[n] = nope", "other"))
+    (tmp_path / "a.yaml").write_text(
+        PLAIN + kernel_text("x: f32[N]", "y: f32[N]", "t[n] = oops; u[n] = t[n]; y[n] = nope", "other")
+    )
     (tmp_path / "b.yaml").write_text(PLAIN)
     error = fault_in(tmp_path)
     assert len(error.faults) == 3
@@ -76,20 +102,30 @@ def test_all_faults_come_together_and_duplicates_show_both_places(tmp_path):
 def test_a_file_that_is_imported_twice_is_loaded_once(tmp_path):
     (tmp_path / "base.yaml").write_text("version: 1\nfunctions:\n  twice(v): 2 * v\n")
     (tmp_path / "middle.yaml").write_text("version: 1\nimport: [base.yaml]\n")
-    (tmp_path / "top.yaml").write_text(PLAIN.replace("2 * x[m, n]", "twice(x[m, n])") + "import: [base.yaml, ./middle.yaml]\n")
+    (tmp_path / "top.yaml").write_text(
+        PLAIN.replace("2 * x[m, n]", "twice(x[m, n])") + "import: [base.yaml, ./middle.yaml]\n"
+    )
     assert list(plans_of(tmp_path)) == ["k"]
 
 
 @pytest.mark.parametrize(
     ("text", "limit"),
     [
-        ("version: 1\na0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60)), "100,000"),
+        (
+            "version: 1\na0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60)),
+            "100,000",
+        ),
         ("version: " + "[" * 100000, "100 deep"),
         (PLAIN.replace("2 *", "(" * 5000), "100 deep"),
         (PLAIN.replace("2 *", "1 + " * 100000), "100 deep"),
         (PLAIN + "#" * (1 << 20), "1 MiB"),
         (PLAIN + f"    variants: {{M: {list(range(1, 100))}, N: {list(range(1, 100))}}}\n", "256"),
-        (PLAIN.replace("2 * x[m, n]", "f40(x[m, n])") + "functions:\n  f0(v): v\n" + "".join(f"  f{n}(v): f{n - 1}(v) + f{n - 1}(v + 1)\n" for n in range(1, 41)), "100,000"),
+        (
+            PLAIN.replace("2 * x[m, n]", "f40(x[m, n])")
+            + "functions:\n  f0(v): v\n"
+            + "".join(f"  f{n}(v): f{n - 1}(v) + f{n - 1}(v + 1)\n" for n in range(1, 41)),
+            "100,000",
+        ),
     ],
     ids=["aliases", "lists", "parentheses", "chain", "size", "variants", "functions"],
 )
@@ -111,7 +147,11 @@ def test_long_chains_of_intermediates_are_planned():
 
 def mutated(text, rng):
     tokens = re.findall(r"\w+|\s+|.", text)
-    spare = [*tokens, *"0 -1 1e999 [ ] ( ) , : * if for = += . ' \" & \\ é \t \n lambda None true inf 99999999999999999999".split(" ")]
+    spare = [
+        *tokens,
+        *["0", "-1", "1e999", "[", "]", "(", ")", ",", ":", "*", "if", "for", "=", "+=", ".", "'", '"', "&", "\\", "é"],
+        *["\t", "\n", "lambda", "None", "true", "inf", "99999999999999999999"],
+    ]
     for _ in range(rng.randint(1, 2)):
         at = rng.randrange(len(tokens))
         alike = [token for token in spare if token[0].isalnum() == tokens[at][0].isalnum() and not token.isspace()]
@@ -144,6 +184,10 @@ def test_every_key_of_the_schema_has_hover_text():
 
 
 def test_the_fingerprint_is_stable_and_ignores_layout():
-    texts = (PLAIN, PLAIN.replace("2 * x[m, n]", "2*x[m,n]  # twice") + "    doc: Twice.\n", PLAIN.replace("2 *", "3 *"))
+    texts = (
+        PLAIN,
+        PLAIN.replace("2 * x[m, n]", "2*x[m,n]  # twice") + "    doc: Twice.\n",
+        PLAIN.replace("2 *", "3 *"),
+    )
     plain, respelled, changed = (fingerprint(plans_of(spec_file(text))["k"].kernel) for text in texts)
     assert plain == respelled == "sha256:1ef9c18b8a4f0684" != changed

@@ -17,13 +17,16 @@ from kernloom.tools.tune import tune
 from kernloom.tools.workloads import cost_of, runs_of
 from support import SPECS, built_folder, kernel_text, kernloom, needs_gpu, plans_of
 
-TUNABLE = "version: 1\nkernels:\n" + kernel_text("x: T[N]", "y: T[N]", "y[n] = 2 * x[n]", variants="{T: [f32, bf16]}", workloads="[{N: 4096, T: f32}]")
+TUNABLE = "version: 1\nkernels:\n" + kernel_text(
+    "x: T[N]", "y: T[N]", "y[n] = 2 * x[n]", variants="{T: [f32, bf16]}", workloads="[{N: 4096, T: f32}]"
+)
 
 
 def test_explain_gives_the_derived_numbers(tmp_path):
     text = kernloom("explain", SPECS, "--out", built_folder(SPECS, "cuda"), "--svg", tmp_path / "all.svg")
     wanted = [
-        "descriptor of w: 0x4000004000010400 = start address 16384, leading offset 16, stride offset 1024, base offset 0, layout 128B swizzle",
+        "descriptor of w: 0x4000004000010400 = start address 16384, leading offset 16, stride offset 1024,"
+        " base offset 0, layout 128B swizzle",
         "tensor map of w, innermost first: bf16, dims [K, N], box [64, 256], swizzle 128B, L2 promotion 256B",
         "layer_norm_backward on sm_90a: 2 launches",
         "not fused with what follows",
@@ -38,12 +41,16 @@ def test_check_reports_by_its_status(tmp_path):
     spec.write_text(TUNABLE)
     assert "1 of 1 kernels pass" in kernloom("check", spec, "--target", "sim")
     spec.write_text(TUNABLE + "    schedule: {kind: cuda, grid: 1, body: ;}\n")
-    assert f"rerun: kernloom check {spec} --kernel k --target sim" in kernloom("check", spec, "--target", "sim", status=1)
+    assert f"rerun: kernloom check {spec} --kernel k --target sim" in kernloom(
+        "check", spec, "--target", "sim", status=1
+    )
 
 
 def test_operations_and_bytes_are_counted_from_the_spec():
     plans = plans_of(SPECS)
-    linear, norm, attention, decode = (cost_of(next(runs_of(plans[name]))) for name in ("linear", "add_rmsnorm", "attention", "paged_decode"))
+    linear, norm, attention, decode = (
+        cost_of(next(runs_of(plans[name]))) for name in ("linear", "add_rmsnorm", "attention", "paged_decode")
+    )
     assert (linear.operations, linear.bytes) == (2 * 4096**3, 6 * 4096**2)
     assert norm.bytes == 2 * (4 * 16384 + 1) * 8192
     assert attention.operations == pytest.approx(4 * 4 * 16 * 128 * 4096 * 4097 / 2)
@@ -77,7 +84,10 @@ def test_a_search_survives_a_hang_and_its_file_steers_later_builds(tmp_path, cap
     tune(list(plans_of(spec).values()), settings, 15, scripted_worker)
     assert "did not finish" in capsys.readouterr().err
     tuned = yaml.safe_load(overlay.read_text())["tuned"]
-    assert (tuned["gone"], tuned["k"]["schedule"]) == (other, [{"when": "N == 4096 and T == f32", "threads": 256, "unroll": 2}])
+    assert (tuned["gone"], tuned["k"]["schedule"]) == (
+        other,
+        [{"when": "N == 4096 and T == f32", "threads": 256, "unroll": 2}],
+    )
 
     build(settings, quiet=True)
     module = import_built(settings.out)

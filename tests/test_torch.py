@@ -8,7 +8,10 @@ torch = pytest.importorskip("torch")
 
 
 def arguments(target, rows=5):
-    return [torch.randn(shape, device="cuda" if target == "cuda" else "cpu").bfloat16() for shape in ((rows, 64), (64,), (rows, 64))]
+    return [
+        torch.randn(shape, device="cuda" if target == "cuda" else "cpu").bfloat16()
+        for shape in ((rows, 64), (64,), (rows, 64))
+    ]
 
 
 @on_both_targets
@@ -36,8 +39,15 @@ def test_a_gradient_is_never_lost_silently(target):
 def test_opcheck(target):
     operators = getattr(torch.ops, library_of(built(SPECS, target)).torch_namespace())
     x, weight, residual = arguments(target)
-    for operator, given in ((operators.add_rmsnorm, (x, weight, residual, 1e-6)), (operators.quantize_fp8, (x.repeat(1, 2),))):
-        checks = ("test_faketensor", "test_aot_dispatch_dynamic", *["test_schema"] * (len(given) > 1))  # that one cannot compare fp8
+    for operator, given in (
+        (operators.add_rmsnorm, (x, weight, residual, 1e-6)),
+        (operators.quantize_fp8, (x.repeat(1, 2),)),
+    ):
+        checks = (
+            "test_faketensor",
+            "test_aot_dispatch_dynamic",
+            *["test_schema"] * (len(given) > 1),
+        )  # that one cannot compare fp8
         assert set(torch.library.opcheck(operator.default, given, test_utils=checks).values()) == {"SUCCESS"}
 
 

@@ -88,7 +88,8 @@ def view_of(array: Any, stream: int, subject: str) -> View:
         torch = sys.modules["torch"]
         if array.requires_grad and torch.is_grad_enabled():
             raise ValueError(
-                f"{subject} requires a gradient, which a kernel would lose; use torch.no_grad(), .detach() or an autograd.Function"
+                f"{subject} requires a gradient, which a kernel would lose; use torch.no_grad(),"
+                " .detach() or an autograd.Function"
             )
         if (
             array.layout != torch.strided

@@ -201,7 +201,7 @@ class Kernel:
     def _call_quickly(
         self, torch: _TorchShortcuts, given: tuple[Any, ...], scalars: tuple[Any, ...], outputs: tuple[Any, ...]
     ) -> tuple[int, tuple[Any, ...]] | None:
-        """For plain CUDA tensors on their current stream. Gives the status and the outputs, or None for other arguments."""
+        """For plain CUDA tensors on their current stream. Gives the status and the outputs, or else None."""
         types, codes, first = torch.types, torch.codes, given[0]
         if type(first) not in types or (device := first.get_device()) < 0:
             return None

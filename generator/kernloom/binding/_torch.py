@@ -32,7 +32,8 @@ def _define(torch: Any, namespace: str, kernel: "Kernel") -> None:
     # Positions name the arguments, since a schema's grammar has keywords of its own.
     names = [f"arg{n}" for n in range(len(arguments))]
     results = ", ".join(["Tensor"] * len(kernel.outputs))
-    schema = f"({', '.join(map('{} {}'.format, arguments, names))}) -> {results if len(kernel.outputs) == 1 else f'({results})'}"
+    parameters = ", ".join(map("{} {}".format, arguments, names))
+    schema = f"({parameters}) -> {results if len(kernel.outputs) == 1 else f'({results})'}"
     home = "cpu" if kernel.library.simulated else "cuda"
 
     def empty_outputs(*values: Any) -> tuple[Any, ...]:

@@ -70,7 +70,9 @@ def commands_for(settings: Settings, sources: Sources) -> list[Command]:
         """`located` are flags that hold a path of this machine, and so stay out of the signature."""
         # nvcc hands its input's absolute path to its back end, which would keep a compiler cache from serving another
         # checkout. An included file leaves no such trace.
-        named = ["-include", source, "-x", "cu", os.devnull] if settings.launcher and source.endswith(".cu") else [source]
+        named = (
+            ["-include", source, "-x", "cu", os.devnull] if settings.launcher and source.endswith(".cu") else [source]
+        )
         arguments = [*settings.launcher, tool.path, *located, *flags, *named, "-o", products[0]]
         return Command(
             label,

@@ -7,7 +7,8 @@ from kernloom.build.commands import Command
 from kernloom.build.settings import Settings
 
 _BODY_ERROR = re.compile(
-    r"^(?:\S*/)?(body (\w+) (\d+)|end of the body)(?:\((\d+)\)|:(\d+)(?::(\d+))?): (?:fatal |catastrophic )?error[^:]*: (.*)",
+    r"^(?:\S*/)?(body (\w+) (\d+)|end of the body)(?:\((\d+)\)|:(\d+)(?::(\d+))?)"
+    r": (?:fatal |catastrophic )?error[^:]*: (.*)",
     re.MULTILINE,
 )
 _BODY_MENTION = re.compile(r'body (\w+) (\d+)(?:"|:(\d+)|\((\d+))')
@@ -32,18 +33,23 @@ def warnings_in(log: str, place: str) -> list[str]:
     for kernel, usage in usage_of(log).items():
         if usage.spilled_bytes:
             warnings.append(
-                f"{place}: warning: {kernel} runs out of registers and spills {usage.spilled_bytes} bytes, which slows it; try a smaller tile or unroll"
+                f"{place}: warning: {kernel} runs out of registers and spills {usage.spilled_bytes} bytes,"
+                " which slows it; try a smaller tile or unroll"
             )
         if usage.serialised:
             warnings.append(
-                f"{place}: warning: the compiler serialised the wgmmas of {kernel}, which slows it; try a smaller tile or a simpler epilogue"
+                f"{place}: warning: the compiler serialised the wgmmas of {kernel}, which slows it;"
+                " try a smaller tile or a simpler epilogue"
             )
     return warnings
 
 
 def failure_report(command: Command, output: str, settings: Settings) -> str:
     if "unsupported GNU version" in output or "unsupported clang version" in output:
-        return "error: nvcc does not support this host compiler\n  fix: set CXX to an older g++, or install a newer CUDA toolkit"
+        return (
+            "error: nvcc does not support this host compiler\n  fix: set CXX to an older g++,"
+            " or install a newer CUDA toolkit"
+        )
     if "No space left on device" in output:
         return f"error: the disk is full, so {command.products[0]} could not be written"
     if located := _body_faults(output, settings):

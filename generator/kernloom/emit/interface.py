@@ -1,4 +1,4 @@
-"""A kernel as its callers see it: what it adds to the C header, the C++ header, the C library and the Python binding."""
+"""A kernel as its callers see it: what it adds to the C and C++ headers, the library and the Python binding."""
 
 import math
 from dataclasses import dataclass

@@ -43,7 +43,7 @@ class Context:
         return f"{self.symbol(option)}_on_{self.arch.name}"
 
     def body_label(self, option: Option) -> str:
-        """Stands for the file in compiler messages. It holds no position, so that moving the body recompiles nothing."""
+        """Stands for the file in compiler messages. It holds no position, so a moved body is not recompiled."""
         return f"body {self.plan.name} {[s for s in self.plan.kernel.schedules if s.body].index(option.schedule)}"  # type: ignore[arg-type]
 
     def body_names(self, option: Option) -> dict[str, str]:

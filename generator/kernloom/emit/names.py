@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterable
 
-_KEYWORDS = """alignas alignof and_eq asm auto bitand bitor bool case catch char char8_t char16_t char32_t compl concept const
-    consteval constexpr constinit const_cast co_await co_return co_yield decltype default delete do double dynamic_cast
-    enum explicit export extern false float friend goto inline int long mutable namespace new noexcept not_eq nullptr
-    operator or_eq private protected public register reinterpret_cast requires restrict short signed sizeof static
-    static_assert static_cast struct switch template this thread_local throw true typedef typeid typename typeof union
-    unsigned using virtual void volatile wchar_t xor xor_eq"""
+_KEYWORDS = """alignas alignof and_eq asm auto bitand bitor bool case catch char char8_t char16_t char32_t compl concept
+    const consteval constexpr constinit const_cast co_await co_return co_yield decltype default delete do double
+    dynamic_cast enum explicit export extern false float friend goto inline int long mutable namespace new noexcept
+    not_eq nullptr operator or_eq private protected public register reinterpret_cast requires restrict short signed
+    sizeof static static_assert static_cast struct switch template this thread_local throw true typedef typeid typename
+    typeof union unsigned using virtual void volatile wchar_t xor xor_eq"""
 _MACROS_AND_TYPES = """errno linux unix i386 stdin stdout stderr offsetof alloca complex imaginary noreturn setjmp
-    NULL EOF NAN INFINITY BUFSIZ WEOF EDOM ERANGE EINVAL ENOMEM EPERM EIO std kernloom threadIdx blockIdx blockDim gridDim"""
+    NULL EOF NAN INFINITY BUFSIZ WEOF EDOM ERANGE EINVAL ENOMEM EPERM EIO std kernloom
+    threadIdx blockIdx blockDim gridDim"""
 _RESERVED = {*_KEYWORDS.split(), *_MACROS_AND_TYPES.split()}
 _MAYBE_RESERVED = re.compile(
     r"_.*|\w+_t|[A-Z][A-Z0-9]*_[A-Z0-9_]{2,}|E[A-Z]{4,}|kernloom_.*|va_.*|(be|le|hto)\w*(16|32|64)\w*"

@@ -151,7 +151,8 @@ class Printer:
                     else f"({args[0]} & {divisor - 1})"
                 )
             if self.facts.at_most(ZERO, expr.args[0]):
-                return f"i64({'u32' if narrow else 'u64'}({_bare(args[0])}) {'/' if op == 'floor_divide' else '%'} {divisor})"
+                sign = "/" if op == "floor_divide" else "%"
+                return f"i64({'u32' if narrow else 'u64'}({_bare(args[0])}) {sign} {divisor})"
         if dtype.is_float:
             return f"real::{op}({listed})"
         return (

@@ -1,4 +1,4 @@
-"""Integer expressions as polynomials, and proofs about their bounds. A proof may fail to be found, but is never wrong."""
+"""Integer expressions as polynomials, and proofs about their bounds. A proof may be missed, but is never wrong."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field

@@ -151,7 +151,10 @@ class Scope:
             if name in context.tensors or name in context.unwritten:
                 raise self.code.refuse(syntax, f"the tensor `{name}` needs subscripts", f"write `{name}[…]`")
             if name in context.extents:
-                fix = f"add it on the left, or reduce over it: `sum(… for {name} in range({show(context.extents[name])}))`"
+                fix = (
+                    "add it on the left, or reduce over it:"
+                    f" `sum(… for {name} in range({show(context.extents[name])}))`"
+                )
                 raise self.code.refuse(syntax, f"the index `{name}` is not on the left, and no `for` binds it", fix)
         if name in CONSTANTS:
             return CONSTANTS[name]
@@ -188,7 +191,10 @@ class Scope:
                 raise self.code.refuse(part, "this subscript does not fit in 64 bits")
             subscript = convert(value, I64)
             if isinstance(part, ast.Name) and subscript.op == "index" and not facts.at_most(subscript.extent, extent):
-                fix = f"check the order of the subscripts; or add `{show(subscript.extent)} <= {show(extent)}` to `requires`"
+                fix = (
+                    f"check the order of the subscripts; or add `{show(subscript.extent)} <= {show(extent)}` to"
+                    " `requires`"
+                )
                 message = f"`{part.id}` runs to {show(subscript.extent)}, and may overrun an axis of {show(extent)}"
                 raise self.code.refuse(part, f"{message}: {declared}", fix)
             if not isinstance(part, ast.Name) and (

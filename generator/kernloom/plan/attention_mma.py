@@ -73,7 +73,10 @@ def plan_mma(problem: Attention, schedule: Schedule, target: Target, splits: int
         or keys % (4 * warps)
         or keys > 32 * warps
     ):
-        message = "on mma, each of up to 8 warps takes a multiple of 16 queries, and fetches 4 to 32 of the tile's keys, a multiple of 16"
+        message = (
+            "on mma, each of up to 8 warps takes a multiple of 16 queries, and fetches 4 to 32 of the tile's keys,"
+            " a multiple of 16"
+        )
         raise schedule.refuse("tile threads", message)
     if (registers := slabs * (size + keys) // 2) > 192:
         raise schedule.refuse(

@@ -66,14 +66,20 @@ def plan_wgmma(problem: Attention, schedule: Schedule, target: Target) -> WgmmaA
         default_keys,
     )
     if queries not in (64, 128, 192) or keys % 16 or keys > 256 or threads not in (None, 2 * queries + 128):
-        message = "on wgmma, a tile has 64, 128 or 192 queries, each 64 with 128 threads beside the producer's, and 16 to 256 keys in steps of 16"
+        message = (
+            "on wgmma, a tile has 64, 128 or 192 queries, each 64 with 128 threads beside the producer's,"
+            " and 16 to 256 keys in steps of 16"
+        )
         raise schedule.refuse("tile threads mma", message)
     score_mma = resolve_mma(schedule, native_mma("wgmma", keys, problem.dtype, problem.dtype), target.arch)
     if score_mma.n != keys:
         raise schedule.refuse("tile", f"the tile's {keys} keys must be the n of {score_mma.shape}")
     warpgroups, registers = queries // 64, (3 * keys + 2 * channels) // 4
     if registers > (limit := 136 if warpgroups == 3 else 200):
-        message = f"{keys} keys at head size {channels} need {registers} accumulator registers a thread, and at most {limit} fit"
+        message = (
+            f"{keys} keys at head size {channels} need {registers} accumulator registers a thread,"
+            f" and at most {limit} fit"
+        )
         raise schedule.refuse("tile mma", message, "use fewer keys, or fewer queries")
     prelude: list[Step] = []
     loads = {}

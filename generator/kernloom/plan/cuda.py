@@ -101,7 +101,8 @@ def plan_body(kernel: Kernel, program: Program, schedule: Schedule, target: Targ
         if shared.op == "const" and box.bytes > shared.value:
             raise schedule.refuse(
                 "shared_bytes tensor_maps",
-                f"one box of `{name}` needs {box.bytes:,} bytes of shared memory, and `shared_bytes` is {shared.value:,}",
+                f"one box of `{name}` needs {box.bytes:,} bytes of shared memory,"
+                f" and `shared_bytes` is {shared.value:,}",
             )
     named = {name: shape for name, shape in kernel.mma_shapes.items() if name in re.findall(r"\w+", code)}
     mmas = {

@@ -77,7 +77,7 @@ class Epilogue:
 def _hoisted(
     values: list[Expr], label: str, own: tuple[Expr, ...], other: tuple[Expr, ...], late: set[Expr]
 ) -> tuple[list[Expr], dict[Expr, Expr]]:
-    """Gives a variable to each largest part that reads memory, and needs neither the `other` indices nor what is `late`."""
+    """Gives a variable to each largest part that reads memory, and needs no `other` index and nothing `late`."""
 
     def is_early(expr: Expr) -> bool:
         return (

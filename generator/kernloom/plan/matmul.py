@@ -1,4 +1,4 @@
-"""Matrix products with an elementwise epilogue: which indices are rows, columns and batches, and what the operands are."""
+"""Matrix products with an elementwise epilogue: their rows, columns, batches and operands."""
 
 from dataclasses import dataclass, replace
 

@@ -32,7 +32,10 @@ def epilogue_for(problem: Matmul, schedule: Schedule, piece: int, target: Target
             box = given_box(schedule, output.view)
             columns = box.extents[1] if box else (given.swizzle or 16) // output.view.tensor.dtype.bytes
             if output.transposed or (box and box.extents[0] != 16) or columns < 8 or tile_columns % columns:
-                message = f"each warp stores its own 16 rows, so the box of `{output.name}` is [16, c], where c divides the tile's n"
+                message = (
+                    f"each warp stores its own 16 rows, so the box of `{output.name}` is [16, c],"
+                    " where c divides the tile's n"
+                )
                 raise refuse(given.at, message, "or leave this map out")
             epilogue = planned(columns)
     return epilogue
@@ -80,25 +83,37 @@ def plan_warpgroups(option: MatmulOption, schedule: Schedule, target: Target, ma
         or option.warpgroups not in ((2,) if option.pingpong else (1, 2, 3))
         or rows % (64 * sharing)
     ):
-        message = "`threads` is 128 for the producer, and 128 for each of 1 to 3 warpgroups that share the tile's m in multiples of 64"
+        message = (
+            "`threads` is 128 for the producer, and 128 for each of 1 to 3 warpgroups that share the tile's m in"
+            " multiples of 64"
+        )
         raise schedule.refuse("threads", message)
     option.threads, option.slabs = 128 * (option.warpgroups + 1), rows // 64 // sharing
     totals = option.slabs * columns * len(option.problem.sums) // 2
     registers = totals + max(phase.mma.registers * phase.promotes for phase in option.phases)
     limit = _MAX_ACCUMULATORS[option.warpgroups]
     if registers > limit or (option.warpgroups == 3 and any(phase.mma.n > 192 for phase in option.phases)):
-        message = f"a {rows} x {columns} tile needs {registers} accumulator registers in each thread, and at most {min(limit, registers - 1)} fit"
+        message = (
+            f"a {rows} x {columns} tile needs {registers} accumulator registers in each thread,"
+            f" and at most {min(limit, registers - 1)} fit"
+        )
         raise schedule.refuse("tile mma", message, "use a smaller tile")
     held = option.slabs * columns * sum(max(2, store.target.dtype.bytes) for store in option.stores) // 8
     promotes = any(phase.promotes for phase in option.phases)
     can_defer = registers + held <= min(limit, 192) and not (option.pingpong or promotes or (schedule.split_k or 1) > 1)
     if schedule.defer and not can_defer:
-        message = f"`defer` needs {registers + held} registers a thread, of at most 192, and excludes pingpong, split_k and fp8 promotion"
+        message = (
+            f"`defer` needs {registers + held} registers a thread, of at most 192, and excludes pingpong,"
+            " split_k and fp8 promotion"
+        )
         raise schedule.refuse("defer", message)
     option.defer = can_defer and (registers >= 128 if schedule.defer is None else schedule.defer)
     can_split = option.cluster == (1, 1) and not (option.pingpong or option.defer or option.problem.group)
     if (schedule.split_k or 1) > 1 and (not can_split or (schedule.split_k or 1) > MAX_CLUSTER):
-        message = f"the parts of a split sum form a cluster, so `split_k` is at most {MAX_CLUSTER}, and excludes `cluster`, `pingpong` and groups"
+        message = (
+            f"the parts of a split sum form a cluster, so `split_k` is at most {MAX_CLUSTER}, and excludes `cluster`,"
+            " `pingpong` and groups"
+        )
         raise schedule.refuse("split_k", message)
     option.splits = (schedule.split_k or 1, schedule.split_k or (MAX_CLUSTER if may_split and can_split else 1))
     option.epilogue = epilogue_for(

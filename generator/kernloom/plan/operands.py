@@ -27,7 +27,7 @@ class Load:
     rows: int
     columns: int
     sharers: int  # blocks that each fetch a slice of the rows, and multicast it
-    # TMA fills rows past the edge with zeros, but slowly. Where they feed only unused results, a shorter box skips them.
+    # TMA fills rows past the edge with zeros, but slowly. Where no result needs them, a shorter box skips them.
     stops_at_edge: bool = False
 
     @property
@@ -53,7 +53,10 @@ def resolve_mma(schedule: Schedule, default: Mma, arch: Architecture) -> Mma:
     else:
         mma = replace(default, **dict(zip("mnk", given.shape or (default.m, default.n, default.k), strict=True)))  # type: ignore[arg-type]
         if (given.a or mma.a, given.b or mma.b) != (mma.a, mma.b):
-            message = f"this MMA multiplies {given.a or mma.a} by {given.b or mma.b}, but the operands are {mma.a} and {mma.b}"
+            message = (
+                f"this MMA multiplies {given.a or mma.a} by {given.b or mma.b},"
+                f" but the operands are {mma.a} and {mma.b}"
+            )
             raise schedule.refuse("mma", message, f"set `a: {mma.a}, b: {mma.b}`, or leave them out")
         mma = replace(mma, accumulator=given.accumulator or mma.accumulator)
     if rule := mma.broken_rule():
@@ -62,7 +65,10 @@ def resolve_mma(schedule: Schedule, default: Mma, arch: Architecture) -> Mma:
         raise Unavailable(rule)
     native = native_mma(mma.instruction, mma.n, mma.a, mma.b)
     if mma != native:
-        message = f"generated kernels use {native.shape} with an accumulator of {native.accumulator}, not {mma.shape} with {mma.accumulator}"
+        message = (
+            f"generated kernels use {native.shape} with an accumulator of {native.accumulator},"
+            f" not {mma.shape} with {mma.accumulator}"
+        )
         raise schedule.refuse("mma", message, "other forms are there for `kind: cuda`")
     return mma
 
@@ -125,7 +131,10 @@ def swizzle_width(schedule: Schedule, views: list[View], span_bytes: int) -> int
         if len(widths) > 1:
             raise refuse(given.at, "operands that are multiplied side by side must have the same swizzle")
         if span_bytes % width:
-            message = f"the tile spans {span_bytes} bytes along the contiguous axis, which is not a multiple of this box's {width}"
+            message = (
+                f"the tile spans {span_bytes} bytes along the contiguous axis,"
+                f" which is not a multiple of this box's {width}"
+            )
             raise refuse(given.at, message, "change the tile, or the box and its swizzle")
     return next(iter(widths), None) or next(width for width in (128, 64, 32, 16) if span_bytes % width == 0)
 
@@ -149,7 +158,10 @@ def plan_load(
     box_rows = declared.extents[0] if declared else max(n for n in range(8, MAX_BOX + 1, 8) if part % n == 0)
     if given and (part % box_rows or box_rows % 8):
         shared = f", shared by {sharers} blocks" * (sharers > 1)
-        message = f"the tile holds {rows} rows of `{view.tensor.name}`{shared}; a box of {box_rows} must divide that in multiples of 8"
+        message = (
+            f"the tile holds {rows} rows of `{view.tensor.name}`{shared};"
+            f" a box of {box_rows} must divide that in multiples of 8"
+        )
         raise refuse(given.at, message, f"give the box {min(part, MAX_BOX)} rows, or change the tile")
     box = Box(
         (box_rows, tile.panel_columns),
@@ -169,7 +181,10 @@ def fitting_stages(
         raise schedule.refuse("stages", f"the pipeline needs at least {least} stages, not {stages}")
     if stages > fit:
         need = stages * stage_bytes + other_bytes
-        message = f"{stages} stages of {stage_bytes:,} bytes need {need:,} bytes of shared memory in all, and {arch.name} has {arch.shared_bytes:,}"
+        message = (
+            f"{stages} stages of {stage_bytes:,} bytes need {need:,} bytes of shared memory in all,"
+            f" and {arch.name} has {arch.shared_bytes:,}"
+        )
         raise schedule.refuse(
             "stages tile mma", message, f"`stages: {fit}` fits" if fit >= least else "use a smaller tile"
         )

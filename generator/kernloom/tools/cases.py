@@ -94,7 +94,13 @@ class SizePicker:
     def cases(self, option: Option) -> Iterator[Case]:
         tiles = {size.name: tile for index, tile in _tiles(option).items() for size in find("size", index.extent)}
         views = "padded" if option.vectors or option.family == "cuda" else "strided"
-        for shape, layout in (("many", "dense"), ("edge", views), ("many", "padded"), ("edge", "dense"), ("small", "padded")):
+        for shape, layout in (
+            ("many", "dense"),
+            ("edge", views),
+            ("many", "padded"),
+            ("edge", "dense"),
+            ("small", "padded"),
+        ):
             if (sizes := self.pick(tiles, shape, option, 1 if option.family in ("map", "reduce") else 256)) is not None:
                 yield Case(sizes, layout, option, early=(shape, layout) == ("many", "padded"))
 

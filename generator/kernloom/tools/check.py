@@ -92,7 +92,10 @@ def mismatch(name: str, got: Array, wanted: Value) -> str | None:
             return None
         worst = np.unravel_index(np.argmax(np.where(wrong, np.nan_to_num(miss - slack, nan=np.inf) + 1, 0)), got.shape)
     at = ", ".join(map(str, worst)) or "()"
-    return f"{name}[{at}] is {got[worst]}, not {wanted.exact[worst]} ± {slack[worst]:.3g}; {wrong.sum()} of {wrong.size} elements are wrong"
+    return (
+        f"{name}[{at}] is {got[worst]}, not {wanted.exact[worst]} ± {slack[worst]:.3g};"
+        f" {wrong.sum()} of {wrong.size} elements are wrong"
+    )
 
 
 def run_case(
@@ -167,7 +170,8 @@ def check_kernel(
             if fault:
                 sizes = ", ".join(f"{name} = {size}" for name, size in case.sizes.items()) or "no sizes"
                 outcome.failures.append(
-                    f"`{plan.name}`{title} fails with {taken or 'no schedule'}, at {sizes}, on {case.layout} tensors, with seed {seed}: {fault}"
+                    f"`{plan.name}`{title} fails with {taken or 'no schedule'}, at {sizes}, on {case.layout} tensors,"
+                    f" with seed {seed}: {fault}"
                 )
                 if len(outcome.failures) >= 3:
                     return outcome

@@ -29,7 +29,10 @@ def _indented(lines: Iterator[str]) -> Iterator[str]:
 
 def _tensor_map(name: str, dims: list[str], box: list[int], settings: Box, element: str) -> str:
     swizzle, promotion = (f"{size}B" if size else "none" for size in (settings.swizzle, settings.l2_promotion))
-    return f"tensor map of {name}, innermost first: {element}, dims [{', '.join(dims)}], box {box}, swizzle {swizzle}, L2 promotion {promotion}, zero fill; strides come from the call"
+    return (
+        f"tensor map of {name}, innermost first: {element}, dims [{', '.join(dims)}], box {box}, swizzle {swizzle},"
+        f" L2 promotion {promotion}, zero fill; strides come from the call"
+    )
 
 
 def _view_map(view: View, box: Box, element: str) -> str:
@@ -40,8 +43,10 @@ def _view_map(view: View, box: Box, element: str) -> str:
 
 def _descriptor(name: str, descriptor: Descriptor, major: str) -> str:
     return (
-        f"descriptor of {name}: {descriptor.bits:#018x} = start address {descriptor.start}, leading offset {descriptor.leading_offset},"
-        f" stride offset {descriptor.stride_offset}, base offset {descriptor.base_offset}, layout {descriptor.layout}, {major}"
+        f"descriptor of {name}: {descriptor.bits:#018x} = start address {descriptor.start},"
+        f" leading offset {descriptor.leading_offset},"
+        f" stride offset {descriptor.stride_offset}, base offset {descriptor.base_offset}, layout {descriptor.layout},"
+        f" {major}"
     )
 
 
@@ -51,16 +56,25 @@ def _operand(load: Load, start: int) -> Iterator[str]:
     yield _descriptor(name, tile.descriptor(start + load.offset), "K-major" if tile.k_major else "MN-major")
     yield f"  its k-steps start at {[tile.offset(0, k) for k in range(0, tile.depth, 32 // load.dtype.bytes)]}"
     if not load.view.is_natural:
-        yield f"  `{name}` is repacked into scratch memory, unless its strides make axis {load.view.columns[-1].axis} contiguous"
+        yield (
+            f"  `{name}` is repacked into scratch memory,"
+            f" unless its strides make axis {load.view.columns[-1].axis} contiguous"
+        )
 
 
 def _matmul(option: MatmulOption) -> Iterator[str]:
     rows, columns = (", ".join(index.name for index in side) for side in (option.problem.rows, option.problem.columns))
-    yield f"tile {' x '.join(map(str, option.tile))} over ({rows}) x ({columns}), {option.stages} stages of {option.stage_bytes:,} bytes, strips of {option.strip}"
+    yield (
+        f"tile {' x '.join(map(str, option.tile))} over ({rows}) x ({columns}),"
+        f" {option.stages} stages of {option.stage_bytes:,} bytes, strips of {option.strip}"
+    )
     if option.splits[1] > 1:
         yield f"the sum is split among {' to '.join(map(str, dict.fromkeys(option.splits)))} blocks of a cluster"
     if option.registers:
-        yield f"{option.warpgroups} warpgroups multiply, with {option.registers[1]} registers a thread; the producer keeps {option.registers[0]}"
+        yield (
+            f"{option.warpgroups} warpgroups multiply, with {option.registers[1]} registers a thread;"
+            f" the producer keeps {option.registers[0]}"
+        )
     for phase in option.phases:
         yield f"{phase.mma.name}" + f", promoted to f32 every {phase.depth} terms" * phase.promotes
         for load in (phase.a, *phase.b) if option.warpgroups else ():
@@ -75,7 +89,10 @@ def _matmul(option: MatmulOption) -> Iterator[str]:
 
 def _attention(option: AttentionOption) -> Iterator[str]:
     problem = option.problem
-    yield f"tile {option.tile[0]} queries x {option.tile[1]} keys, {option.stages} stages, {option.score_mma.name} and {option.value_mma.name}"
+    yield (
+        f"tile {option.tile[0]} queries x {option.tile[1]} keys, {option.stages} stages,"
+        f" {option.score_mma.name} and {option.value_mma.name}"
+    )
     low, high = (
         show(bound, depth=8) if bound else end
         for bound, end in ((problem.keys.low, "0"), (problem.keys.high, show(problem.key.extent)))
@@ -89,7 +106,10 @@ def _attention(option: AttentionOption) -> Iterator[str]:
         yield from (_view_map(out.view, out.box, str(out.box.dtype)) for out in option.epilogue.outputs if out.box)
         yield from ["scratch: a tile counter of 4 bytes"] * problem.mask_moves
     elif isinstance(option, MmaAttention) and option.splits != 1:
-        yield f"scratch: if the keys are split, {4 * (problem.channel.extent.value + 2)} bytes for each row and part, which a second launch merges"
+        yield (
+            f"scratch: if the keys are split, {4 * (problem.channel.extent.value + 2)} bytes for each row and part,"
+            " which a second launch merges"
+        )
 
 
 def _details(option: Option) -> Iterator[str]:
@@ -99,17 +119,30 @@ def _details(option: Option) -> Iterator[str]:
         yield from _attention(option)
     elif isinstance(option, ReduceOption):
         passes = "; then ".join(", ".join(reduction.kind for reduction in each) for each in option.passes)
-        yield f"rows ({', '.join(i.name for i in option.rows)}), columns ({', '.join(i.name for i in option.columns)}): {passes}"
+        yield (
+            f"rows ({', '.join(i.name for i in option.rows)}), columns ({', '.join(i.name for i in option.columns)}):"
+            f" {passes}"
+        )
         if option.resident:
-            yield f"keeps rows of up to {option.threads * option.unroll * option.width * option.max_cluster:,} elements in registers, in up to {option.max_cluster} blocks"
+            yield (
+                f"keeps rows of up to {option.threads * option.unroll * option.width * option.max_cluster:,} elements"
+                f" in registers, in up to {option.max_cluster} blocks"
+            )
         else:
-            yield f"scratch: if a row is cut into parts, {sum(r.state_bytes for r in option.reductions)} bytes for each row and part, and a launch for each pass"
+            yield (
+                "scratch: if a row is cut into parts,"
+                f" {sum(r.state_bytes for r in option.reductions)} bytes for each row and part,"
+                " and a launch for each pass"
+            )
     elif isinstance(option, MapOption):
         yield f"vectors of {option.width} along {option.indices[-1].name}" + (
             f", in tiles of {option.side} x {option.side}" if option.staged else f", {option.unroll} at a time"
         )
     elif isinstance(option, CudaOption):
-        yield f"grid [{', '.join(map(show, option.grid))}], cluster [{', '.join(map(show, option.cluster))}], shared_bytes {show(option.shared_bytes)}"
+        yield (
+            f"grid [{', '.join(map(show, option.grid))}], cluster [{', '.join(map(show, option.cluster))}],"
+            f" shared_bytes {show(option.shared_bytes)}"
+        )
         yield from (
             f"{name} is {mma.name}, with {mma.registers} accumulator registers" for name, mma in option.mmas.items()
         )
@@ -205,7 +238,8 @@ def explain(plan: KernelPlan, out: Path) -> str:
             root, context = variant.root, Context(plan, arch, variant, simulated=False)
             count = max((len(option.prelude) for option in root.options if option.family == "sequence"), default=1)
             lines.append(
-                f"{plan.name}{f' ({variant.program.title})' * bool(variant.program.choices)} on {arch.name}: {count} launch{'es' * (count > 1)}"
+                f"{plan.name}{f' ({variant.program.title})' * bool(variant.program.choices)} on {arch.name}:"
+                f" {count} launch{'es' * (count > 1)}"
             )
             lines += _indented(
                 _step(root, context, usage) if root.family == "sequence" else _launch(root, "launch 1", context, usage)

@@ -77,7 +77,7 @@ def draw(
     rng: np.random.Generator,
     style: str,
 ) -> Array:
-    """`style` is normal; positive, for logarithms and roots; or typical, where all subscripts are inside and bounds are full."""
+    """`style` is normal; positive, for logarithms and roots; or typical, with subscripts inside and bounds full."""
     count = int(np.prod(shape))
     if dtype.is_float:
         return converted(

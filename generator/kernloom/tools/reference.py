@@ -69,7 +69,12 @@ class Reference:
     it covers fp8 sums that never leave the tensor cores."""
 
     def __init__(
-        self, program: Program, sizes: Mapping[str, int], arguments: Mapping[str, Any], attention: bool = False, fast_accumulation: bool = False
+        self,
+        program: Program,
+        sizes: Mapping[str, int],
+        arguments: Mapping[str, Any],
+        attention: bool = False,
+        fast_accumulation: bool = False,
     ) -> None:
         self.program, self.sizes, self.attention = program, sizes, attention
         self.fast_accumulation = fast_accumulation

@@ -65,7 +65,7 @@ def record_winner(run: Run, winner: Candidate | None, arch: str, device: str) ->
 def build_candidates(
     run: Run, candidates: Sequence[Candidate], settings: Settings
 ) -> tuple[Settings, dict[str, Candidate]]:
-    """Makes each candidate a kernel of its own, so that they compile in parallel. Keeps the legal ones that do not spill."""
+    """Makes each candidate a kernel of its own, to compile in parallel. Keeps the legal ones that do not spill."""
     spec = Path(run.plan.kernel.name.at.path)
     original = read_document(spec, shown(spec)).plain()["kernels"][run.plan.name]
     kernel = {key: value for key, value in original.items() if key not in ("doc", "schedule", "workloads")}
