@@ -1,10 +1,10 @@
-"""Attention on mma.sync. It gathers its keys row by row, so it also serves decoding and paged caches."""
+"""Attention on mma.sync. It can gather its keys row by row, so it also serves decoding and paged caches."""
 
 from dataclasses import dataclass
 
 from kernloom.hardware.mma import native_mma
 from kernloom.language import make
-from kernloom.language.tree import Expr
+from kernloom.language.tree import Expr, walk
 from kernloom.plan.attention import Attention
 from kernloom.plan.attention_option import AttentionOption, operands_of, stored_first, tile_of
 from kernloom.plan.fusion import expressions_of
@@ -22,6 +22,8 @@ class Gather:
     read: Expr
     axis: int  # the contiguous one
     guard: Expr  # the row is zero where this fails
+    key_axis: int | None  # if the keys simply step along it
+    fixed_parts: list[Expr]  # of the subscripts and the guard, the same for every key
 
 
 @dataclass(kw_only=True)
@@ -56,7 +58,12 @@ def _gather(operand: Expr, column: Expr, problem: Attention, target: Target) -> 
         guard, operand = operand.args[:2]
     read = stored_read(operand, problem.dtype)
     span = read and span_of(read.tensor, read.args, column, target.facts)
-    return Gather(read, span.axis, guard) if read and span and target.facts.is_multiple(span.offset, 8) else None
+    if not (read and span and target.facts.is_multiple(span.offset, 8)):
+        return None
+    keys = span_of(read.tensor, read.args, problem.key, target.facts) if guard is make.TRUE else None
+    parts = walk(guard, *read.args, skip=lambda part: not part.uses(problem.key, column))
+    fixed = [part for part in parts if part.args and part.op != "index" and not part.uses(problem.key, column)]
+    return Gather(read, span.axis, guard, keys.axis if keys else None, fixed)
 
 
 def plan_mma(problem: Attention, schedule: Schedule, target: Target, splits: int = 1) -> MmaAttention:
@@ -92,7 +99,7 @@ def plan_mma(problem: Attention, schedule: Schedule, target: Target, splits: int
     mma = resolve_mma(schedule, native_mma("mma", 8, problem.dtype, problem.dtype), target.arch)
     pitch = 2 * size + 16
     stages = fitting_stages(
-        schedule, target.arch, 2 * keys * pitch, queries * pitch + 64, 2 if warps == 1 else 1, least=1
+        schedule, target.arch, 2 * keys * pitch, queries * (pitch + 8) + 96, 2 if warps == 1 else 1, least=1
     )
     option = MmaAttention(
         family="attention",
@@ -113,6 +120,8 @@ def plan_mma(problem: Attention, schedule: Schedule, target: Target, splits: int
     )
     option.shared.add("q", queries * pitch)
     option.shared.add("keys_and_values", 2 * stages * keys * pitch)
+    option.shared.add("ranges", 8 * queries)
+    option.shared.add("matrices", 32)
     option.shared.add("slots", 64)
     option.blocks_per_multiprocessor = max(1, min(8, target.arch.shared_bytes // (option.shared.bytes + 1024)))
     return option

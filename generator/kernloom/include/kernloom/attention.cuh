@@ -33,12 +33,23 @@ struct SeenByAll : KeyRange {
 // The key of accumulator value i, counted from the thread's first.
 KL_DEVICE constexpr int key_offset(int i) { return i / 4 * 8 + i % 2; }
 
-template <int N> KL_DEVICE f32 row_maximum(const f32 (&scores)[N], int row) {
+// Of this thread's part of a row.
+template <int N> KL_DEVICE f32 own_maximum(const f32 (&scores)[N], int row) {
   f32 even = scores[2 * row], odd = scores[2 * row + 1];
   KL_UNROLL for (int i = 4 + 2 * row; i < N; i += 4) even = ::fmaxf(even, scores[i]), odd = ::fmaxf(odd, scores[i + 1]);
-  f32 high = ::fmaxf(even, odd);
-  high = ::fmaxf(high, shuffle_xor(high, 1));
-  return ::fmaxf(high, shuffle_xor(high, 2));
+  return ::fmaxf(even, odd);
+}
+
+KL_DEVICE f32 row_maximum(f32 own) {
+  own = ::fmaxf(own, shuffle_xor(own, 1));
+  return ::fmaxf(own, shuffle_xor(own, 2));
+}
+
+// Raises a top that `high` has outgrown by 2^8. Gives the factor by which earlier weights shrink.
+KL_DEVICE f32 raise_top(f32& top, f32 high) {
+  const f32 old = top;
+  top = high > old + 8 ? high : old;
+  return top == old ? 1 : ptx::exp2(old - top);
 }
 
 // A finished row. Its weights were 2^(score - top), and `part` is this thread's share of their sum.

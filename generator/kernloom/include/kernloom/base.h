@@ -135,13 +135,14 @@ struct Teams {
 // The tiles of attention on wgmma.
 struct QueryTiles {
   u32 heads, row_tiles;
-  u32 section;  // heads whose keys and values fit in L2 together
+  u32 section;  // heads whose tiles are taken together
   i32 shift;    // tiles start this far before row 0, so that the partial one is the cheapest
 };
 
 // The rows of attention on mma.sync: each query, with the `group` of heads that share their keys.
 struct SharedRows {
-  u32 count, group, tiles;
+  u32 count, group;
+  QueryTiles order;
   u32 parts;  // that the keys are split in
   f32* partials;
 };

@@ -18,8 +18,29 @@ KL_DEVICE void load_fragment(u32 (&words)[4], u32 tile, int line, int step) {
   }
 }
 
-// Copies rows of `Bytes` to a tile with padded rows, filling `Padded` of each. `row_of(r)` gives a row's address, or
-// null for zeros. One lane works out each address, and 8 lanes then copy 128 bytes of that row.
+// Eight lanes copy a row of `Bytes`, or zeros, and fill it up to `Padded`. Both addresses are the lane's own.
+template <int Bytes, int Padded> KL_DEVICE void copy_row(u32 to, const u8* from, bool exists) {
+  KL_UNROLL for (int start = 0; start < Padded; start += 128) {
+    const int byte = start + threadIdx.x % 8 * 16;
+    if (start + 128 <= Padded || byte < Padded) copy_async_or_zeros(to + start, from + start, exists && (start + 128 <= Bytes || byte < Bytes));
+  }
+}
+
+// Evenly spaced rows. A block keeps this in shared memory, since attention has no registers to spare.
+struct alignas(16) StridedRows {
+  const u8* zeroth;
+  i32 end;
+
+  template <int Rows, int Bytes, int Padded, int Pitch, int Warps> KL_DEVICE void copy(u32 to, i64 stride, i32 first) const {
+    const u32 own = threadIdx.x / 8, byte = threadIdx.x % 8 * 16;
+    const u8* from = zeroth + (first + own) * stride + byte;
+    KL_UNROLL for (int r = 0; r < Rows; r += 4 * Warps, from += 4 * Warps * stride) {
+      copy_row<Bytes, Padded>(to + (own + r) * Pitch + byte, from, r < end - i32(first + own));
+    }
+  }
+};
+
+// Fills a tile where `row_of(r)` gives a row's address, or null for zeros. One lane works out each address.
 template <int Rows, int Bytes, int Padded, int Pitch, int Warps, class RowOf> KL_DEVICE void gather_rows(u32 to, RowOf row_of) {
   constexpr int per_warp = Rows / Warps, at_once = per_warp % 32 == 0 ? 32 : per_warp % 16 == 0 ? 16 : per_warp % 8 == 0 ? 8 : 4;
   const int lane = lane_index();
@@ -28,12 +49,7 @@ template <int Rows, int Bytes, int Padded, int Pitch, int Warps, class RowOf> KL
     const void* own = row_of(first + lane % at_once);
     KL_UNROLL for (int r = 0; r < at_once; r += 4) {
       const u8* row = static_cast<const u8*>(shuffle(own, r + lane / 8));
-      KL_UNROLL for (int start = 0; start < Padded; start += 128) {
-        const int byte = start + lane % 8 * 16;
-        if (start + 128 <= Padded || byte < Padded) {
-          copy_async(to + (first + r + lane / 8) * Pitch + byte, row + byte, row && (start + 128 <= Bytes || byte < Bytes) ? 16 : 0);
-        }
-      }
+      copy_row<Bytes, Padded>(to + (first + r + lane / 8) * Pitch + lane % 8 * 16, row + lane % 8 * 16, row);
     }
   }
 }

@@ -123,15 +123,23 @@ KL_DEVICE void copy_tile(u32 to, int panel_bytes, const Window& window, Outer ou
   KL_UNROLL for (int axis = 0; axis < 3; ++axis) inside &= u32(outer.at[axis]) < u32(window.outer[axis]);
   const int own_row = threadIdx.x / across, own_byte = threadIdx.x % across * 16;
   const u8* start = row_start(window, outer, row + own_row) + i64(column) * sizeof(T) + own_byte;
-  const int bytes_left = inside ? smaller(window.columns - column, Bytes) * int(sizeof(T)) - own_byte : 0;
-  KL_UNROLL for (int r = 0; r < Rows; r += down) {
-    KL_UNROLL for (int byte = 0; byte < Bytes; byte += Width) {
-      const int bytes = row + own_row + r < window.rows ? larger(smaller(bytes_left - byte, 16), 0) : 0;
-      if (r + down <= Rows || own_row + r < Rows) {
-        const int whole = r / 8 * 8;  // rows that the swizzle does not see
-        copy_async(to + byte / Width * panel_bytes + whole * Width + swizzle<Width>((r - whole + own_row) * Width + own_byte),
-                   start + r * window.row_stride + byte, bytes);
+  const int rows_left = inside ? window.rows - row - own_row : 0;
+  const auto place = [&](int r, int byte) KL_LAMBDA {
+    const int whole = r / 8 * 8;  // rows that the swizzle does not see
+    return to + byte / Width * panel_bytes + whole * Width + swizzle<Width>((r - whole + own_row) * Width + own_byte);
+  };
+  if (window.columns - column >= Bytes / int(sizeof(T))) {
+    KL_UNROLL for (int r = 0; r < Rows; r += down, start += down * window.row_stride) {
+      KL_UNROLL for (int byte = 0; byte < Bytes; byte += Width) {
+        if (r + down <= Rows || own_row + r < Rows) copy_async_or_zeros(place(r, byte), start + byte, r < rows_left);
       }
+    }
+    return;
+  }
+  const int bytes_left = (window.columns - column) * int(sizeof(T)) - own_byte;
+  KL_ROLLED for (int r = 0; own_row + r < Rows; r += down, start += down * window.row_stride) {
+    KL_UNROLL for (int byte = 0; byte < Bytes; byte += Width) {
+      copy_async(place(r, byte), start + byte, r < rows_left ? larger(smaller(bytes_left - byte, 16), 0) : 0);
     }
   }
 }

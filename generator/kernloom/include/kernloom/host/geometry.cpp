@@ -47,6 +47,12 @@ QueryTiles query_tiles(i64 heads, i64 group, i64 queries, int tile_rows, i64 byt
   return {u32(heads), u32(row_tiles), u32(smaller(heads, larger<i64>(group, 1) * sharing_l2)), i32(shift)};
 }
 
+QueryTiles one_tile_a_block(const Device& device, i64 heads, i64 row_tiles, bool lengths_differ) {
+  // A section fills the device twice over, so that short tiles end the launch.
+  const i64 section = lengths_differ ? ceil_div<i64>(4 * device.multiprocessors, row_tiles) : 1;
+  return {u32(heads), u32(row_tiles), u32(smaller(heads, section)), 0};
+}
+
 int key_splits(const Device& device, i64 tiles, i64 key_blocks, int blocks_per_multiprocessor) {
   const i64 room = i64(device.multiprocessors) * blocks_per_multiprocessor / larger<i64>(tiles, 1);
   return int(integer::clamp<i64>(smaller(room, key_blocks / 4), 1, 256));

@@ -90,6 +90,12 @@ KL_DEVICE void copy_async(u32 to, const void* from, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
 
+// All 16 bytes or none, which takes a third of the instructions.
+KL_DEVICE void copy_async_or_zeros(u32 to, const void* from, bool copies) {
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }"
+               ::"r"(to), "l"(from), "r"(u32(copies)) : "memory");
+}
+
 KL_DEVICE void copy_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int Pending> KL_DEVICE void copy_wait() { asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory"); }
 

@@ -51,6 +51,7 @@ template <class T> T load_remote(u32 address, u32 rank) { return *reinterpret_ca
 
 using sim::copy_async;
 using sim::copy_commit;
+inline void copy_async_or_zeros(u32 to, const void* from, bool copies) { copy_async(to, from, 16 * copies); }
 template <int Pending> void copy_wait() { sim::copy_wait(Pending); }
 
 template <bool Transposed = false> void load_matrices(u32* words, u32 row_address) {
