@@ -50,3 +50,14 @@ def test_nan_beyond_the_length_of_a_cache_does_not_show(target):
     cache[0, 3:] = np.nan
     o = built(SPECS, target).paged_decode(q, cache, cache, np.array([[1, 0]], np.int32), np.array([19], np.int32))
     assert (o == 1).all()
+
+
+@on_both_targets
+@pytest.mark.parametrize("lengths", [(300, 520, 0, 7, 256, 100, 417), (100, 260), (1, 384, 257)])
+def test_packed_sequences_match_the_same_ones_alone(lengths, target):
+    kernels, ends = built(SPECS, target), np.cumsum(lengths, dtype=np.int32)
+    q, k, v = np.random.default_rng(0).standard_normal((3, ends[-1], 2, 128)).astype(ml_dtypes.bfloat16)
+    packed = kernels.packed_attention(q, k, v, ends[:-1], o=np.full_like(q, np.nan))
+    for start, end in zip(ends - lengths, ends, strict=True):
+        alone, _ = kernels.attention(*(each[None, start:end] for each in (q, k, v)), causal=True)
+        np.testing.assert_allclose(packed[start:end].astype(np.float32), alone[0].astype(np.float32), atol=0.02)

@@ -70,3 +70,19 @@ def test_every_tile_is_written_when_a_strip_is_partial(target):
     x, w = np.ones((17 * 128, 8), ml_dtypes.bfloat16), np.ones((9 * 256, 8), ml_dtypes.bfloat16)
     y = built(SPECS, target).linear_residual(x, w, np.zeros((len(x), len(w)), x.dtype))
     assert (y == 8).all()
+
+
+@on_both_targets
+@pytest.mark.parametrize("columns", [64, 5 * 64, 45 * 64])
+def test_groups_may_end_anywhere_in_a_tile(columns, target):
+    compute = "y[m, n] = sum(x[m, k] * w[segment(ends, m), n, k] for k in range(K))"
+    schedule = "[{when: N < 1000, tile: [128, 64, 64], cluster: [1, 2]}, {tile: [128, 64, 64], defer: true}]"
+    spec = spec_of(
+        kernel_text("x: f16[M, K]; w: f16[E, N, K]; ends: i32[E]", "y: f32[M, N]", compute, schedule=schedule)
+    )
+    counts, rng = (1, 64, 0, 65, 128, 129, 192, 193, 300), np.random.default_rng(0)
+    x, w = (rng.integers(-4, 5, shape).astype(np.float16) for shape in ((sum(counts), 72), (len(counts), columns, 72)))
+    ends = np.cumsum(counts, dtype=np.int32)
+    y = built(spec, target, built_ins=False).k(x, w, ends, y=np.full((len(x), columns), np.nan, np.float32))
+    wanted = [rows @ matrix.T for rows, matrix in zip(np.split(x.astype(np.float32), ends), w, strict=False)]
+    assert (y == np.concatenate(wanted)).all()

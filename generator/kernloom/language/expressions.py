@@ -197,9 +197,7 @@ class Scope:
                 )
                 message = f"`{part.id}` runs to {show(subscript.extent)}, and may overrun an axis of {show(extent)}"
                 raise self.code.refuse(part, f"{message}: {declared}", fix)
-            if not isinstance(part, ast.Name) and (
-                facts.at_most(subscript, make.ZERO, 1) or facts.at_most(extent, subscript)
-            ):
+            if subscript.op != "index" and (facts.at_most(subscript, make.ZERO, 1) or facts.at_most(extent, subscript)):
                 fix = f"subscripts do not wrap; the last element is `{show(extent)} - 1`"
                 raise self.code.refuse(part, f"the subscript {quote(part)} is always outside: {declared}", fix)
             result.append(subscript)

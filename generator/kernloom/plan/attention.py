@@ -7,7 +7,7 @@ from kernloom.hardware.dtypes import BF16, F16, F32, DType
 from kernloom.language import make
 from kernloom.language.algebra import is_size
 from kernloom.language.show import show
-from kernloom.language.tree import Expr, Statement, find, free_indices, replace_nodes, rewrite, walk
+from kernloom.language.tree import Expr, Statement, Tensor, find, free_indices, replace_nodes, rewrite, walk
 from kernloom.plan.attention_mask import KeyRange, split_mask
 from kernloom.plan.factors import factors_of, holds_exactly, partition, unwidened
 from kernloom.plan.fusion import approximated, body_over, expressions_of, over_indices, with_fast_math
@@ -38,6 +38,12 @@ class Attention:
     also_seen: Expr  # what the mask asks beyond the range
     head: Expr | None  # a batch index whose neighbours share their keys and values
     group: Expr  # how many of them do
+
+    @property
+    def sequence_ends(self) -> Tensor | None:
+        """If each query's keys start with its own sequence, the tensor that says where sequences end."""
+        segments = find("segment", self.keys.low) if self.keys.low else []
+        return next((segment.tensor for segment in segments if segment.args[0] is self.query), None)
 
     @property
     def mask_moves(self) -> bool:

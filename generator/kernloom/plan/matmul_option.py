@@ -7,9 +7,7 @@ from kernloom.language.tree import Expr, Tensor, accesses
 from kernloom.plan.epilogue import Epilogue
 from kernloom.plan.matmul import Matmul, Sum
 from kernloom.plan.model import Option, by_name
-from kernloom.plan.operands import (
-    Load,
-)
+from kernloom.plan.operands import Load
 
 
 @dataclass(frozen=True)
@@ -59,6 +57,11 @@ class MatmulOption(Option):
     @property
     def cluster_size(self) -> int:
         return self.cluster[0] * self.cluster[1]
+
+    @property
+    def has_stubs(self) -> bool:
+        """Whether the second warpgroup sits out a tile whose group ends before its rows."""
+        return bool(self.problem.group) and self.warpgroups == 2 and not self.pingpong
 
     @property
     def row_mask(self) -> int:

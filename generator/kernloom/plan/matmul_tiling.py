@@ -6,6 +6,7 @@ from dataclasses import replace
 from kernloom.hardware.architectures import MAX_CLUSTER
 from kernloom.hardware.descriptor import OperandTile
 from kernloom.hardware.mma import FP8, native_mma
+from kernloom.hardware.tensor_map import MAX_BOX
 from kernloom.language import make
 from kernloom.language.algebra import positive_divisor
 from kernloom.language.tree import find, replace_nodes
@@ -116,10 +117,10 @@ def _phase(
         shape = (lines, depth) if k_major else (depth, lines)
         for number, operand in enumerate(operands):
             at = offset + layout.offset(number * lines, 0)
-            load = plan_load(schedule, operand.stored, dtype, layout, at, *shape, sharers)
-            loads.append(
-                replace(load, stops_at_edge=k_major and instruction == "wgmma" and bool(offset or not problem.group))
-            )
+            by_rows, in_groups = k_major and instruction == "wgmma", bool(problem.group and not offset)
+            skips = by_rows and in_groups
+            load = plan_load(schedule, operand.stored, dtype, layout, at, *shape, sharers, 64 if skips else MAX_BOX)
+            loads.append(replace(load, stops_at_edge=by_rows and not in_groups, skips_boxes=skips))
         offset += round_up(layout.bytes, 1024)
     return Phase(sums, mma, depth, loads[0], loads[1:], promotes, _scale_columns(first, problem, columns))
 

@@ -29,6 +29,7 @@ class Load:
     sharers: int  # blocks that each fetch a slice of the rows, and multicast it
     # TMA fills rows past the edge with zeros, but slowly. Where no result needs them, a shorter box skips them.
     stops_at_edge: bool = False
+    skips_boxes: bool = False  # that lie wholly past the end of a group
 
     @property
     def slice_rows(self) -> int:
@@ -148,6 +149,7 @@ def plan_load(
     rows: int,
     columns: int,
     sharers: int = 1,
+    most_box_rows: int = MAX_BOX,
 ) -> Load:
     given, declared = schedule.tensor_maps.get(view.tensor.name), given_box(schedule, view)
     if rows % (8 * sharers):
@@ -155,7 +157,7 @@ def plan_load(
             "cluster tile", f"{sharers} blocks cannot share {rows} rows of `{view.tensor.name}` in slices of 8"
         )
     part = rows // sharers
-    box_rows = declared.extents[0] if declared else max(n for n in range(8, MAX_BOX + 1, 8) if part % n == 0)
+    box_rows = declared.extents[0] if declared else max(n for n in range(8, most_box_rows + 1, 8) if part % n == 0)
     if given and (part % box_rows or box_rows % 8):
         shared = f", shared by {sharers} blocks" * (sharers > 1)
         message = (

@@ -87,6 +87,19 @@ struct TilePlan {
   u32 batch;
 };
 
+struct HeldTile : TilePlan {
+  i32 row_end;  // where sequences are packed
+};
+
+// Moves the edge between two tiles up to a multiple of `Rows` within its sequence, unless that sequence is short.
+template <int Rows, class End> KL_DEVICE i32 tile_edge(const Tensor<End, 1>& ends, i32 row, i32 rows) {
+  if (row >= rows) return rows;
+  const i64 sequence = ends.segment(row);
+  const i32 start = i32(integer::clamp<i64>(ends.at_or_zero(sequence - 1), 0, row));
+  const i32 end = sequence < ends.shape[0] ? i32(integer::clamp<i64>(ends.at(sequence), row, rows)) : rows;
+  return end - start < 2 * Rows ? row : smaller(start + ceil_div(row - start, Rows) * Rows, end);
+}
+
 struct alignas(16) PaddedOuter : Outer {};
 
 // Heads are taken in sections. Within one, the last rows, which usually see most keys, come first.

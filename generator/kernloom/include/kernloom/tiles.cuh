@@ -34,20 +34,25 @@ template <int Rows, int Columns> struct DenseTiles {
 };
 
 // Rows are cut into groups by `ends`; those past the last end form one more group. Indices must be asked in order.
-template <int Rows, int Columns, class End> struct GroupedTiles {
+// With `Stubs`, a group's last tiles cost half if they are at most half full, and one index may then stand for two.
+template <int Rows, int Columns, bool Stubs, class End> struct GroupedTiles {
   const Tensor<End, 1>& ends;
   i32 rows, columns;
   u32 strip;
   i32 group = -1, start = 0, end = 0;
-  u32 first = 0;  // the index of this group's first tile
+  u32 first = 0;   // the index of this group's first tile
+  u32 second = 0;  // 1 at the second stub of a pair
 
-  KL_DEVICE u32 down() const { return ceil_div<u32>(end - start, Rows); }
+  KL_DEVICE u32 down() const { return (end - start + (Stubs ? Rows / 2 : Rows) - 1) / Rows; }
   KL_DEVICE u32 across() const { return ceil_div<u32>(columns, Columns); }
+  KL_DEVICE u32 pairs_stubs() const { return u32(rows) / Rows * across() >= 2 * gridDim.x; }
+  KL_DEVICE u32 stubs() const { return Stubs && down() * Rows < u32(end - start) ? (across() + pairs_stubs()) >> pairs_stubs() : 0; }
+  KL_DEVICE bool is_stub(u32 index) const { return index - first < stubs(); }
 
   KL_DEVICE bool has(u32 index) {
-    while (index - first >= down() * across()) {
+    while (index - first >= stubs() + down() * across()) {
       if (end == rows) return false;
-      first += down() * across();
+      first += stubs() + down() * across();
       start = end;
       ++group;
       end = group < ends.shape[0] ? i32(integer::clamp<i64>(ends.at(group), start, rows)) : rows;
@@ -55,9 +60,15 @@ template <int Rows, int Columns, class End> struct GroupedTiles {
     return true;
   }
 
+  KL_DEVICE u32 next(u32 index, u32 step) {
+    second = !second && is_stub(index) && pairs_stubs() && 2 * (index - first) + 1 < across();
+    return second ? index : index + step;
+  }
+
   KL_DEVICE Tile at(u32 index) const {
     Tile tile{start, 0, end, u32(group)};
-    place_in_strips<Rows, Columns>(tile, index - first, down(), across(), strip);
+    if (is_stub(index)) tile.row += down() * Rows, tile.column = (((index - first) << pairs_stubs()) + second) * Columns;
+    else place_in_strips<Rows, Columns>(tile, index - first - stubs(), down(), across(), strip);
     return tile;
   }
 };

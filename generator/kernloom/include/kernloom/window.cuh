@@ -62,8 +62,8 @@ template <int Buffers, int BufferBytes> struct Staging {
   u32 base, count = 0;
 
   // Stores 16 rows of 4 * Pairs columns. pairs[j] is row (j & 1) * 8 + lane / 4, column (j / 2) * 8 + lane % 4 * 2.
-  // If `Transposed`, those rows are the window's columns.
-  template <int Rank, bool Adds, bool Transposed, int Pairs, class T>
+  // If `Transposed`, those rows are the window's columns. If `Cut`, they often end before the window does.
+  template <int Rank, bool Adds, bool Transposed, bool Cut, int Pairs, class T>
   KL_DEVICE void store(const CUtensorMap& map, const Window& window, Outer outer, i32 own_row, i32 own_row_end, i32 own_column,
                        const Vector<T, 2>* pairs) {
     constexpr int size = sizeof(T), rows = Transposed ? 4 * Pairs : 16, columns = Transposed ? 16 : 4 * Pairs, width = columns * size;
@@ -95,7 +95,14 @@ template <int Buffers, int BufferBytes> struct Staging {
     sync_warp();
     // TMA would write up to the next 16 bytes of a row, and knows nothing of a row_end inside the tensor.
     const bool by_tma = window.aligned && (row + rows <= row_end || row_end == window.rows);
-    if (!by_tma) {
+    if (Cut && !Adds && !by_tma && window.aligned) {
+      KL_ROLLED for (int byte = 16 * lane; byte < larger(row_end - row, 0) * width; byte += 512) {
+        const int at = column + byte % width / size;
+        if (at >= window.columns) continue;
+        store_global(row_start(window, outer, row + byte / width) + i64(at) * size, load_shared<Vector<u32, 4>>(buffer + swizzle<width>(byte)));
+      }
+      sync_warp();
+    } else if (!by_tma) {
       KL_ROLLED for (int i = lane; i < smaller(row_end - row, rows) * columns; i += 32) {
         if (column + i % columns >= window.columns) continue;
         u8* to = row_start(window, outer, row + i / columns) + (column + i % columns) * window.column_stride;
