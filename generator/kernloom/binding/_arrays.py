@@ -23,7 +23,7 @@ _DLPACK_KINDS = {
     10: "float8_e4m3fn",
     12: "float8_e5m2",
 }
-_DLPACK_GPU = (2, 13)
+DLPACK_CPU, DLPACK_CUDA, _DLPACK_MANAGED = 1, 2, 13
 
 
 @dataclass
@@ -54,7 +54,7 @@ class _DLTensor(ctypes.Structure):
     )
 
 
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
@@ -122,9 +122,9 @@ def view_of(array: Any, stream: int, subject: str) -> View:
 
 
 def _dlpack_view(array: Any, stream: int, subject: str) -> View:
-    on_gpu = array.__dlpack_device__()[0] in _DLPACK_GPU
+    on_gpu = array.__dlpack_device__()[0] in (DLPACK_CUDA, _DLPACK_MANAGED)
     capsule = array.__dlpack__(stream=stream or 1) if on_gpu else array.__dlpack__()
-    tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    tensor = _DLTensor.from_address(capsule_pointer(capsule, b"dltensor"))
     name = _DLPACK_KINDS.get(tensor.kind, "DLPack code " + str(tensor.kind)).format(tensor.bits)
     shape = tensor.shape[: tensor.rank] if tensor.rank else []
     strides = tensor.strides[: tensor.rank] if tensor.strides else dense_strides(shape)

@@ -7,10 +7,11 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from . import _torch
+from . import _direct, _torch
 from ._arrays import View, allocate_like, current_stream, dense_strides, stream_handle, view_of
 
 # A kernel may be named `float` or `min`, so generated code reaches such names through this module.
@@ -74,6 +75,7 @@ class Library:
         self.native = ctypes.CDLL(str(Path(__file__).with_name(f"lib{name}.so")))
         pointer, size = ctypes.c_void_p, ctypes.c_size_t
         self.invoke = self._function("invoke_packed")
+        self.invoke_objects = ctypes.PYFUNCTYPE(ctypes.c_int)((f"{name}_invoke_objects", self.native))
         self._allocate = self._function("device_allocate", pointer, size)
         self._free = self._function("device_free", pointer)
         self._copy = self._function("device_copy", pointer, pointer, size, pointer)
@@ -133,18 +135,6 @@ class Library:
         self.check(self._synchronize(stream))
 
 
-class _TorchShortcuts:
-    """What the quick path needs of PyTorch, looked up once."""
-
-    def __init__(self, torch: Any) -> None:
-        self.types = {torch.Tensor, torch.nn.Parameter}
-        self.codes = _torch.dtype_codes(torch)
-        self.dtypes = {code: dtype for dtype, code in self.codes.items()}
-        self.stream_of = getattr(torch._C, "_cuda_getCurrentRawStream", None)
-        self.mark_written = torch.autograd.graph.increment_version
-        self.tracks_gradients = torch.is_grad_enabled
-
-
 class Kernel:
     def __init__(
         self,
@@ -169,60 +159,25 @@ class Kernel:
         self.given = [tensor for tensor in tensors if tensor.role != "output"]
         self.outputs = tensors[len(self.given) :]
         self.first_written = sum(tensor.role == "input" for tensor in tensors)
-        self.header = "5q" + "".join("d" if s.kind == "float" else "Q" if s.declared == "u64" else "q" for s in scalars)
-        self.pack = struct.Struct(f"{self.header}{sum(3 + 2 * tensor.rank for tensor in tensors)}q").pack
-        self.torch: _TorchShortcuts | None = None
+        self.scalar_format = "".join("d" if s.kind == "float" else "Q" if s.declared == "u64" else "q" for s in scalars)
+        self.direct: _direct.DirectCall | None = None
 
     def __call__(self, given: tuple[Any, ...], scalars: tuple[Any, ...], outputs: tuple[Any, ...], stream: Any) -> Any:
         torch = sys.modules.get("torch")
         if torch is not None and torch.compiler.is_compiling():
             return _torch.call_traced(self, given, scalars, outputs, stream)
         if scalars:
-            scalars = tuple(
-                scalar.converted(value, self.name) for scalar, value in zip(self.scalars, scalars, strict=True)
-            )
-        if torch is not None and stream is None and given and not self.library.simulated:
-            if self.torch is None:
-                self.torch = _TorchShortcuts(torch)
-            try:
-                done = self._call_quickly(self.torch, given, scalars, outputs)
-            except (KeyError, IndexError, RuntimeError, struct.error):  # the general path names the cause
-                done = None
-            if done is not None:
-                if done[0]:
-                    self.library.check(done[0])
-                return self.result(done[1])
+            scalars = tuple(map(Scalar.converted, self.scalars, scalars, repeat(self.name)))
+        if torch is not None and stream is None:
+            if self.direct is None:
+                self.direct = _direct.direct_call(torch, self)
+            if (done := self.direct(given, scalars, outputs)) is not None:
+                return done[0] if len(done) == 1 else done or None
         return self._call(given, scalars, outputs, stream)
 
     @staticmethod
     def result(outputs: tuple[Any, ...]) -> Any:
         return outputs[0] if len(outputs) == 1 else outputs or None
-
-    def _call_quickly(
-        self, torch: _TorchShortcuts, given: tuple[Any, ...], scalars: tuple[Any, ...], outputs: tuple[Any, ...]
-    ) -> tuple[int, tuple[Any, ...]] | None:
-        """For plain CUDA tensors on their current stream. Gives the status and the outputs, or else None."""
-        types, codes, first = torch.types, torch.codes, given[0]
-        if type(first) not in types or (device := first.get_device()) < 0:
-            return None
-        written = given[self.first_written :] + outputs
-        if outputs and outputs[0] is None:
-            if any(type(tensor) not in types for tensor in given) or any(output is not None for output in outputs):
-                return None
-            layouts = self.output_layouts(
-                [codes[tensor.dtype] for tensor in given], [tensor.shape for tensor in given], scalars
-            )
-            outputs = tuple(first.new_empty(shape, dtype=torch.dtypes[dtype]) for dtype, shape in layouts)
-            written = given[self.first_written :]
-        words = [self.number, -1, 0, torch.stream_of(device), len(scalars), *scalars]  # type: ignore[misc]
-        for tensor in given + outputs:
-            if type(tensor) not in types or (tensor.requires_grad and torch.tracks_gradients()):
-                return None
-            strides = tensor.stride()
-            words += (tensor.data_ptr(), codes[tensor.dtype], len(strides), *tensor.shape, *strides)
-        status = self.library.invoke(self.pack(*words))
-        torch.mark_written(written)
-        return status, outputs
 
     def output_layouts(
         self, dtypes: Sequence[int], shapes: Sequence[Sequence[int]], scalars: Sequence[Any]
@@ -255,7 +210,14 @@ class Kernel:
             word for view in views for word in (view.address, view.dtype, len(view.shape), *view.shape, *view.strides)
         ]
         frame = struct.pack(
-            f"{self.header}{len(words)}q", self.number, schedule, only_check, stream, len(scalars), *scalars, *words
+            f"5q{self.scalar_format}{len(words)}q",
+            self.number,
+            schedule,
+            only_check,
+            stream,
+            len(scalars),
+            *scalars,
+            *words,
         )
         self.library.check(self.library.invoke(frame))
 

@@ -10,10 +10,6 @@ if TYPE_CHECKING:
     from ._runtime import Kernel, Library
 
 
-def dtype_codes(torch: Any) -> dict[Any, int]:
-    return {getattr(torch, name): code for name, code in DTYPE_CODES.items() if hasattr(torch, name)}
-
-
 def register(library: "Library") -> str:
     """Defines torch.ops.NAME.KERNEL, and returns NAME. A second library of one name gets NAME_2."""
     torch = sys.modules["torch"]

@@ -125,7 +125,7 @@ def plan_wgmma(problem: Attention, schedule: Schedule, target: Target) -> WgmmaA
         query_stages=query_stages,
         buffers=buffers,
         plan_bytes=plan_bytes,
-        registers={1: None, 2: (40, 232), 3: (32, 160)}[warpgroups],
+        registers={1: None, 2: (56, 224) if problem.sequence_ends else (40, 232), 3: (32, 160)}[warpgroups],
         ahead=(8 if warpgroups == 3 else keys // 4) * guesses,
         guess_limit=(2.0**15 if problem.dtype is F16 else 2.0**64) * guesses,
     )

@@ -147,7 +147,7 @@ bool Call::begin(List<Alias> aliases) {
     }
   }
   if (!writes || steering_.only_check) return false;
-  device_ = &driver::enter(device_of_tensors(), switched_);
+  device_ = &driver::enter(steering_.device == driver::unknown ? device_of_tensors() : steering_.device, switched_);
   for (int i = 0; i < kernel_.tensor_count; ++i) {
     const uintptr_t start = uintptr_t(arrays_[i].data);
     driver::expose({start, start + arrays_[i].span_bytes(), kernel_.tensors[i].written, arrays_[i].name});

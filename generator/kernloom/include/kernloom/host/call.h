@@ -49,6 +49,7 @@ struct Alias {
 struct Steering {
   i32 schedule = -1;  // take this one, whatever its `when` and its cost
   i32 only_check = 0;
+  i32 device = driver::unknown;  // where all tensors lie, if the caller knows
 };
 
 class Call;

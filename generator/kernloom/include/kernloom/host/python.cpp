@@ -1,0 +1,88 @@
+#include <alloca.h>
+#include <kernloom/host/python.h>
+
+namespace kernloom::host {
+namespace {
+
+// DLTensor and DLPackExchangeAPI, as version 1 of DLPack lays them out.
+struct Described {
+  u8* data;
+  i32 device_type, device, rank;
+  u8 kind, bits;
+  u16 lanes;
+  const i64 *shape, *strides;
+  u64 byte_offset;
+};
+
+struct Exchange {
+  u32 major, minor;
+  const void* unused[4];
+  int (*describe)(void* object, Described* tensor);
+  int (*current_stream)(i32 device_type, i32 device, void** stream);
+};
+
+struct Producer {
+  const Exchange* exchange;
+  i64 device_type;
+  void* (*unlock_interpreter)();
+  void (*lock_interpreter)(void* state);
+};
+
+constexpr int declined = -1, dlpack_cuda = 2;
+
+int dtype_of(const Described& tensor) {
+  constexpr u8 kinds_and_bits[][2] = {{6, 8},  {0, 8},  {0, 16}, {0, 32}, {0, 64}, {1, 8},  {1, 16}, {1, 32},
+                                      {1, 64}, {2, 16}, {4, 16}, {2, 32}, {2, 64}, {10, 8}, {12, 8}, {5, 128}};
+  for (int dtype = 0; dtype <= KERNLOOM_I128 && tensor.lanes == 1; ++dtype) {
+    if (kinds_and_bits[dtype][0] == tensor.kind && kinds_and_bits[dtype][1] == tensor.bits) return dtype;
+  }
+  return declined;
+}
+
+kernloom_tensor tensor_at(void* data, i64 dtype, i64 rank, const i64* shape, const i64* strides) {
+  kernloom_tensor tensor{data, i32(dtype), i32(rank), {}, {}};
+  for (int axis = 0; axis < smaller<i64>(rank, KERNLOOM_MAX_RANK); ++axis) tensor.shape[axis] = shape[axis], tensor.strides[axis] = strides[axis];
+  return tensor;
+}
+
+kernloom_status invoke_on(const Kernel& kernel, const kernloom_tensor* tensors, const i64* scalars, void* stream, Steering steering) {
+  auto** pointers = static_cast<const kernloom_tensor**>(alloca(kernel.tensor_count * sizeof(void*)));
+  for (int i = 0; i < kernel.tensor_count; ++i) pointers[i] = &tensors[i];
+  return invoke(kernel, pointers, reinterpret_cast<const Scalar*>(scalars), stream, steering);
+}
+
+}  // namespace
+
+kernloom_status invoke_packed(const Kernel* const* kernels, const i64* words) {
+  const Kernel& kernel = *kernels[words[0]];
+  auto* tensors = static_cast<kernloom_tensor*>(alloca(kernel.tensor_count * sizeof(kernloom_tensor)));
+  const i64* next = words + 5 + words[4];
+  for (int i = 0; i < kernel.tensor_count; ++i, next += 3 + 2 * next[2]) {
+    tensors[i] = tensor_at(reinterpret_cast<void*>(next[0]), next[1], next[2], next + 3, next + 3 + next[2]);
+  }
+  return invoke_on(kernel, tensors, words + 5, reinterpret_cast<void*>(words[3]), {i32(words[1]), i32(words[2])});
+}
+
+int invoke_objects(const Kernel* const* kernels, const i64* words) {
+  const Kernel& kernel = *kernels[words[0]];
+  const Producer& producer = *reinterpret_cast<const Producer*>(words[1]);
+  auto* tensors = static_cast<kernloom_tensor*>(alloca(kernel.tensor_count * sizeof(kernloom_tensor)));
+  if (producer.exchange->major != 1 || !producer.exchange->describe) return declined;
+  Steering steering;
+  for (int i = 0; i < kernel.tensor_count; ++i) {
+    Described seen;
+    if (producer.exchange->describe(reinterpret_cast<void*>(words[3 + words[2] + i]), &seen)) return declined;
+    tensors[i] = tensor_at(seen.data + seen.byte_offset, dtype_of(seen), seen.rank, seen.shape, seen.strides);
+    if (tensors[i].dtype == declined || seen.device_type != producer.device_type || (i && seen.device != steering.device)) return declined;
+    steering.device = seen.device;
+  }
+  void* stream = nullptr;
+  if (producer.device_type != dlpack_cuda) steering.device = driver::unknown;
+  else if (producer.exchange->current_stream(dlpack_cuda, steering.device, &stream)) return declined;
+  void* const state = producer.unlock_interpreter();  // a launch blocks while the stream's queue is full
+  const kernloom_status status = invoke_on(kernel, tensors, words + 3, stream, steering);
+  producer.lock_interpreter(state);
+  return status;
+}
+
+}  // namespace kernloom::host
