@@ -64,3 +64,28 @@ def test_compile_traces_the_plain_function(target):
         copies = [each.clone() for each in given]
         assert torch.equal(compiled(*given), layer(*copies))
         assert torch.equal(given[2], copies[2])
+
+
+@on_both_targets
+def test_plain_tensors_skip_the_general_path(target, monkeypatch):
+    kernels, (x, _, up) = built(SPECS, target), arguments(target)
+    wanted = kernels.silu_mul(x, up, stream=0)
+    for name in ("silu_mul", "quantize_fp8"):
+        monkeypatch.setattr(library_of(kernels).kernels[name], "_call", None)
+    y = torch.empty_like(x.T).T
+    assert kernels.silu_mul(torch.nn.Parameter(x, requires_grad=False), up, y=y) is y
+    assert torch.equal(y, wanted)
+    assert torch.equal(kernels.silu_mul(x[1:, 3:], up[1:, 3:]), wanted[1:, 3:])
+    assert kernels.quantize_fp8(x.repeat(1, 2))[0].dtype == torch.float8_e4m3fn
+    with pytest.raises(TypeError, match="up must have dtype bf16, but has f64"):
+        kernels.silu_mul(x, up.double())
+
+
+@on_both_targets
+def test_tensors_that_are_not_plain_memory_are_refused(target):
+    kernels, (x, _, up) = built(SPECS, target), arguments(target)
+    for odd in (torch._neg_view(up), up.to_sparse(), up.to("meta")):
+        with pytest.raises(ValueError, match="up must be a plain strided tensor"):
+            kernels.silu_mul(x, odd)
+    with pytest.raises(TypeError, match="up has dtype complex64"):
+        kernels.silu_mul(x, up.to(torch.complex64))
