@@ -74,8 +74,8 @@ def kernel_names(path):
 
 
 @cache
-def built_folder(path, target="sim", arch="sm_90a", built_ins=True):
-    settings = local_settings([path], target, arch)
+def built_folder(path, target="sim", arch="sm_90a", built_ins=True, only=()):
+    settings = local_settings([path], target, arch, only)
     settings = replace(settings, built_ins=built_ins, out=settings.out.with_suffix("" if built_ins else ".own"))
     build(settings, quiet=True, cache=cache_folder() / "objects")
     return settings.out

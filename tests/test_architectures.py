@@ -44,7 +44,8 @@ def _small_library():
         "product",
         schedule="{tile: [64, 64, 64]}",
     )
-    return spec_of(product, kernel_text("x: f32[M, N]", "y: f32[M, N]", "y[m, n] = softmax(x[m, n], over=n)", "rows"))
+    softmax = "y[m, n] = softmax(x[m, n], over=n)"
+    return spec_of(product, kernel_text("x: f32[M, N]", "y: f32[M, N]", softmax, "rows", schedule="{threads: 128}"))
 
 
 def test_one_library_holds_every_architecture():

@@ -30,7 +30,7 @@ def direct_call(torch: Any, kernel: "Kernel") -> DirectCall:
     # Every lookup that a call can be spared is made here.
     number, scalar_count, first_written = kernel.number, len(kernel.scalars), kernel.first_written
     pack = struct.Struct(f"3q{kernel.scalar_format}{len(kernel.tensors)}Q").pack
-    invoke, address_of = library.invoke_objects, ctypes.addressof
+    invoke, producer_address = library.invoke_objects, ctypes.addressof(producer)
     plain_types, tracks_gradients = {torch.Tensor, torch.nn.Parameter}, torch.is_grad_enabled
     mark_written = torch._C._increment_version
     codes = {getattr(torch, name): code for name, code in DTYPE_CODES.items() if hasattr(torch, name)}
@@ -47,7 +47,7 @@ def direct_call(torch: Any, kernel: "Kernel") -> DirectCall:
                 layouts = kernel.output_layouts([codes[t.dtype] for t in given], [t.shape for t in given], scalars)
                 outputs = tuple([given[0].new_empty(shape, dtype=dtypes[dtype]) for dtype, shape in layouts])
                 tensors = given + outputs
-            status = invoke(pack(number, address_of(producer), scalar_count, *scalars, *map(id, tensors)))
+            status = invoke(pack(number, producer_address, scalar_count, *scalars, *map(id, tensors)))
         except (KeyError, RuntimeError, BufferError):
             return None
         if status:
@@ -57,4 +57,5 @@ def direct_call(torch: Any, kernel: "Kernel") -> DirectCall:
         mark_written(tensors[first_written:])
         return outputs
 
+    call.producer = producer  # type: ignore[attr-defined]  # keeps it alive
     return call

@@ -162,7 +162,7 @@ class Kernel:
         self.scalar_format = "".join("d" if s.kind == "float" else "Q" if s.declared == "u64" else "q" for s in scalars)
         self.direct: _direct.DirectCall | None = None
 
-    def __call__(self, given: tuple[Any, ...], scalars: tuple[Any, ...], outputs: tuple[Any, ...], stream: Any) -> Any:
+    def call(self, given: tuple[Any, ...], scalars: tuple[Any, ...], outputs: tuple[Any, ...], stream: Any) -> Any:
         torch = sys.modules.get("torch")
         if torch is not None and torch.compiler.is_compiling():
             return _torch.call_traced(self, given, scalars, outputs, stream)

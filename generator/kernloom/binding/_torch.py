@@ -43,7 +43,7 @@ def _define(torch: Any, namespace: str, kernel: "Kernel") -> None:
 
     def run(*values: Any) -> Any:
         with torch.no_grad():
-            return kernel(
+            return kernel.call(
                 values[:count], values[count:], (None,) * len(kernel.outputs) if count else empty_outputs(*values), None
             )
 

@@ -18,6 +18,7 @@ _HOST_FLAGS = (
     "-fno-strict-aliasing",
     "-fwrapv",
     "-w",
+    "-Wno-psabi",
     "-Iinclude",
 )
 _INCLUDE = re.compile(r'^#include [<"](.+?)[>"]', re.MULTILINE)

@@ -69,7 +69,8 @@ def _gather(operand: Expr, column: Expr, problem: Attention, target: Target) -> 
 def plan_mma(problem: Attention, schedule: Schedule, target: Target, splits: int = 1) -> MmaAttention:
     schedule.allow_only("mma tile stages split_k threads", "attention on `instruction: mma`")
     size = round_up(max(problem.depth.extent.value, problem.channel.extent.value), 16)
-    queries, keys = tile_of(schedule, *((16, 32) if schedule.split_k else (128, 64) if size <= 128 else (64, 32)))
+    largest_unspilled = (128, 64) if size <= 96 else (128, 48) if size <= 128 else (64, 32)
+    queries, keys = tile_of(schedule, *((16, 32) if schedule.split_k else largest_unspilled))
     threads = schedule.thread_count() or 32 * min(4, max(1, queries // 16))
     warps, slabs = threads // 32, queries // max(threads // 2, 1)
     if (
