@@ -17,7 +17,7 @@ namespace {
   X(cuThreadExchangeStreamCaptureMode) X(cuLibraryLoadData) X(cuLibraryGetKernel) X(cuKernelGetFunction)              \
   X(cuKernelSetAttribute) X(cuOccupancyMaxActiveClusters) X(cuLaunchKernelEx) X(cuTensorMapEncodeTiled)               \
   X(cuMemPoolCreate) X(cuMemPoolSetAttribute) X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(cuMemsetD8Async)         \
-  X(cuMemAlloc) X(cuMemFree) X(cuMemcpyAsync) X(cuStreamSynchronize)
+  X(cuCtxGetCurrent) X(cuMemAlloc) X(cuMemFree) X(cuMemcpyAsync) X(cuStreamSynchronize)
 #define KL_QUOTE(name) #name
 
 struct Api {
@@ -153,7 +153,9 @@ void describe_device(int ordinal, Device& device) {
 
 bool make_current(int& ordinal) {
   CUdevice current = unknown;
-  api().cuCtxGetDevice(&current);
+  CUcontext context = nullptr;
+  api().cuCtxGetCurrent(&context);
+  if (context) api().cuCtxGetDevice(&current);  // without one it fails, which compute-sanitizer reports
   if (ordinal == unknown) ordinal = larger(current, 0);
   if (ordinal >= max_devices) fail(KERNLOOM_FAILED, "GPU %d is past the limit of %d devices", ordinal, max_devices);
   if (current == ordinal) return false;
