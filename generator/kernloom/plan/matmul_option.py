@@ -42,6 +42,7 @@ class MatmulOption(Option):
     stages: int
     stage_bytes: int
     strip: int
+    strips_from: int  # up to this many columns, a wave spans them all, and strips would only cut it raggedly
     slabs: int  # accumulators of 64 rows in a warpgroup, or of 16 rows in a warp
     warps_across: int = 1
     warpgroups: int = 0

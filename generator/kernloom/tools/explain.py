@@ -67,6 +67,7 @@ def _matmul(option: MatmulOption) -> Iterator[str]:
     yield (
         f"tile {' x '.join(map(str, option.tile))} over ({rows}) x ({columns}),"
         f" {option.stages} stages of {option.stage_bytes:,} bytes, strips of {option.strip}"
+        + (f" past {option.strips_from:,} columns" if option.strips_from else "")
     )
     if option.splits[1] > 1:
         yield f"the sum is split among {' to '.join(map(str, dict.fromkeys(option.splits)))} blocks of a cluster"

@@ -24,6 +24,8 @@ constexpr f64 split_start = 0.338, per_split_element = 1.338e-4, per_split_part 
 constexpr f64 split_fetch_penalty = 1.436;  // parts read different lines, so L2 merges fewer requests
 constexpr f64 second_reader_penalty = 0.063;
 constexpr f64 per_epilogue_operation = 0.35e-5;
+// Over a long run, blocks that share operands can drift too far apart for L2. Narrow tiles then lose up to half their speed.
+constexpr f64 narrow_tile_lines_per_element = 0.0135, drift_penalty = 0.2, drift_microseconds = 1000;
 
 // A maximum with a soft corner: units that are nearly as busy as the busiest still get in its way.
 f64 bottleneck(f64 a, f64 b, f64 c = 0) { return sqrt(sqrt(a * a * a * a + b * b * b * b + c * c * c * c)); }
@@ -62,6 +64,10 @@ Estimate work_out(const Device& device, const Product& product, const Tiling& ti
     // No more blocks than the waves need: the idle multiprocessors' power goes to the others.
     const i64 clusters = splits > 1 ? tiles : product.groups > 1 ? slots : ceil_div(tiles, waves);
     if (best.blocks == 0 || time < best.microseconds) best = {time, clusters * cluster * splits, splits, keep_in_l2, keep_in_l2};
+  }
+  if (down > 1 && across > 1) {
+    const f64 narrowness = (1.0 / tiling.rows + 1 / width) / narrow_tile_lines_per_element - 1;
+    best.microseconds *= 1 + drift_penalty * smaller(larger(narrowness, 0.0), 0.5) * best.microseconds / (best.microseconds + drift_microseconds);
   }
   // The larger operand, if it is read just once, should not push out what is read again.
   if (across == 1 && product.rows > product.columns && tiling.transposed) best.a_policy = evict_first;
