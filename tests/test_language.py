@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from kernloom.build.loading import library_of
+from ml_dtypes import bfloat16
 from support import (
     SPECS,
     TESTS,
@@ -82,3 +84,27 @@ def test_a_slip_is_refused_on_its_line(compute, words):
 
 def test_a_size_must_follow_uniquely():
     assert "does not follow uniquely" in str(fault_in(spec_of(kernel_text("x: f32[N // 2]", "y: f32[N]", "y[n] = 1"))))
+
+
+@on_both_targets
+@pytest.mark.parametrize("length", [33, 197, 5003, 50257])
+@pytest.mark.parametrize("offset", [0, 3])
+def test_rows_of_odd_length_keep_their_vectors(length, offset, target):
+    def placed(values):
+        memory = np.full(values.size + 16, 7, bfloat16)
+        memory[offset : offset + values.size] = values.ravel()
+        return memory, memory[offset : offset + values.size].reshape(values.shape)
+
+    kernels, rng = built(SPECS, target), np.random.default_rng(0)
+    (_, x), (memory, y) = placed(rng.standard_normal((9, length))), placed(np.full((9, length), np.nan))
+    exps, labels = np.exp(x.astype(np.float64)), np.arange(9, dtype=np.int64) * 4
+    wanted = exps / exps.sum(1, keepdims=True)
+
+    np.testing.assert_allclose(kernels.row_softmax(x, y=y).astype(np.float64), wanted, rtol=0.005)
+    assert library_of(kernels).last_schedule().endswith("_skewed")
+    assert (np.delete(memory, np.s_[offset : offset + y.size]) == 7).all()
+    np.testing.assert_allclose(kernels.cross_entropy(x, labels), -np.log(wanted[range(9), labels]), rtol=1e-4)
+    assert library_of(kernels).last_schedule().endswith("_skewed")
+    product = kernels.silu_mul(x, x).astype(np.float64)
+    np.testing.assert_allclose(product, np.log(exps) ** 2 * exps / (1 + exps), rtol=0.005)
+    assert offset or library_of(kernels).last_schedule().endswith("_flat")

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 
 from kernloom.language import make
 from kernloom.language.builtins import BUILTINS
-from kernloom.language.tree import Expr, Statement, find, replace_nodes, substitute, walk
+from kernloom.language.tree import Expr, Statement, Tensor, accesses, find, node, replace_nodes, substitute, walk
 from kernloom.plan.fusion import expressions_of, over_indices, races, with_fast_math
 from kernloom.plan.lanes import LANE, MAX_VECTOR_BYTES, Lanes, Write, block_threads, vector_width
-from kernloom.plan.model import Misfit, Option, Target
+from kernloom.plan.model import Misfit, Option, Target, by_name
 from kernloom.spec.model import Schedule
 
 KEYS = "threads vector unroll"
@@ -37,6 +37,7 @@ class MapOption(Option):
     across: Expr | None = None  # the index that staged reads run along
     staged: list[Staged] = field(default_factory=list)
     private: Statement | None = None  # a scatter that each block first gathers in shared memory
+    one_run: list[Tensor] = field(default_factory=list)  # dense tensors, each taken as a single row
 
     @property
     def expressions(self) -> list[Expr]:
@@ -63,6 +64,8 @@ class MapProblem:
                 raise given.refuse("unroll", "`unroll` has no meaning for a map kernel that transposes in tiles")
             return [self._tiled(each, across, given, target) for each in widths]
         options = [self._looping(each, given, target) for each in widths]
+        if not schedule and (flat := self._flat(target)):
+            options.insert(len(options) - 1, flat)
         if not schedule and (blocked := self._blocked(options[0], target)):
             options.insert(0, blocked)
         histogram = next(filter(_is_histogram, self.stores), None)
@@ -95,6 +98,39 @@ class MapProblem:
             writes=writes,
             tail=[] if whole else [Lanes(self.indices[-1], 1, target.facts).write(store) for store in self.stores],
         )
+
+    def _flat(self, target: Target) -> MapOption | None:
+        """Purely elementwise work on dense tensors needs no aligned rows."""
+        values = [store.value for store in self.stores]
+        reads = [access for access in accesses(*values) if access.free]
+        tensors = [*(read.tensor for read in reads), *(store.target for store in self.stores)]
+        extents = tuple(index.extent for index in self.indices)
+        if (
+            len(self.indices) < 2
+            or {*(read.args for read in reads), *(store.subscripts for store in self.stores)} != {self.indices}
+            or any(tensor.shape != extents or tensor.dtype.is_packed for tensor in tensors)
+            or any(expr.op == "index" for expr in walk(*values, skip=reads.__contains__))
+        ):
+            return None
+        position = make.index(self.indices[-1].name, make.product(extents))
+        subscripts = (*[make.ZERO] * (len(extents) - 1), position)
+        as_row = {t: replace(t, shape=(*[make.ONE] * (len(extents) - 1), position.extent)) for t in tensors}
+        moved = {read: node("read", read.dtype, *subscripts, value=as_row[read.tensor]) for read in reads}
+        stores = tuple(
+            replace(
+                s,
+                target=as_row[s.target],
+                indices=(position,),
+                subscripts=subscripts,
+                value=replace_nodes(s.value, moved),
+            )
+            for s in self.stores
+        )
+        width = vector_width(expressions_of(stores), stores, position, Schedule())
+        if width == 1 or target.facts.is_multiple(extents[-1], width):
+            return None
+        option = MapProblem(stores, (position,))._looping(width, Schedule(), target)
+        return replace(option, name=f"{option.name}_flat", vectors={}, one_run=by_name(tensors))
 
     def _blocked(self, plain: MapOption, target: Target) -> MapOption | None:
         """Each thread takes several neighbouring rows, if they share much of their work, as in a convolution."""

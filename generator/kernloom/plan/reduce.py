@@ -8,10 +8,10 @@ from kernloom.hardware.dtypes import DType
 from kernloom.language import make
 from kernloom.language.algebra import positive_divisor
 from kernloom.language.show import show
-from kernloom.language.tree import Expr, Statement, find, free_indices, replace_nodes, walk
+from kernloom.language.tree import Expr, Statement, Tensor, find, free_indices, replace_nodes, walk
 from kernloom.plan.fusion import body_over, expressions_of, over_indices, races, with_fast_math, with_values
 from kernloom.plan.lanes import Lanes, Write, block_threads, steps_along, vector_width
-from kernloom.plan.model import Misfit, Option, Target, Unavailable
+from kernloom.plan.model import Misfit, Option, Target, Unavailable, by_name
 from kernloom.spec.model import Schedule
 
 KEYS = "threads vector unroll cluster split_k"
@@ -52,6 +52,7 @@ class ReduceOption(Option):
     element_writes: list[Write]
     cached: list[list[Expr]]  # for each pass and for the writes, the vectors that are loaded before it and then kept
     fixed_team: tuple[int, int] | None = None  # members and chunks, if a short row fixes them
+    skew: "Skew | None" = None
 
     @property
     def expressions(self) -> list[Expr]:
@@ -65,6 +66,15 @@ class ReduceOption(Option):
     @property
     def reductions(self) -> list[Reduction]:
         return [reduction for reductions in self.passes for reduction in reductions]
+
+
+@dataclass(frozen=True)
+class Skew:
+    """Each row's vectors start at its first aligned element, and its ragged ends go one element at a time."""
+
+    lead: Expr  # the read whose address says where that is
+    in_phase: list[Tensor]  # whose rows must all be as far from alignment as the lead's
+    ends: ReduceOption
 
 
 @dataclass(frozen=True)
@@ -115,8 +125,34 @@ class ReduceProblem:
                 ]
         if cluster > 1:
             return list(options[-1:])
-        scalar = [] if schedule or width == 1 else [self._option(1, 8, False, given, target)]
-        return [*options, streamed, *scalar]
+        if schedule or width == 1:
+            return [*options, streamed]
+        scalar = self._option(1, 8, False, given, target)
+        rereads = len(streamed.passes) > 1 or streamed.element_writes
+        skewed = self._skewed(options[-1] if options and rereads else streamed, scalar, target)
+        return [*options, streamed, *skewed, scalar]
+
+    def _skewed(self, aligned: ReduceOption, scalar: ReduceOption, target: Target) -> list[ReduceOption]:
+        """For rows of any length, if everything that runs along them has the same subscripts."""
+        column, writes = self.columns[-1], scalar.element_writes
+        roots = [*(r.term for r in scalar.reductions), *(write.value for write in writes)]
+        reads = [read for read in find("read", *roots) if read.uses(column)]
+        subscripts = {*(read.args for read in reads), *(write.subscripts for write in writes)}
+        tensors = [*(read.tensor for read in reads), *(write.store.target for write in writes)]
+        if (
+            self.down_columns
+            or not reads
+            or len(self.columns) > 1
+            or subscripts != {(*self.rows, column)}
+            or target.facts.is_multiple(column.extent, aligned.width)
+            or any(t.dtype.is_packed or t.shape != tuple(i.extent for i in reads[0].args) for t in tensors)
+            or any(quotient.uses(column) for quotient in find("floor_divide", *roots))  # Lanes takes those as aligned
+        ):
+            return []
+        needs = make.apply("at_most", 4 * aligned.width, column.extent)
+        skew = Skew(reads[0], by_name(tensors), scalar)
+        option = replace(aligned, name=f"{aligned.name}_skewed", needs=needs, when=make.TRUE, vectors={}, skew=skew)
+        return [] if needs is make.FALSE else [option]
 
     def _is_short(self) -> bool:
         count = make.product(index.extent for index in self.columns)

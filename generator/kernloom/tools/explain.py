@@ -169,6 +169,10 @@ def _serves(option: Option) -> str:
         if condition is not make.TRUE and not (condition is option.needs and option.family == "attention")
     ]
     terms += [f"{', '.join(tensor.name for tensor in option.vectors)} aligned for vectors"] * bool(option.vectors)
+    if isinstance(option, MapOption) and option.one_run:
+        terms.append(f"{', '.join(tensor.name for tensor in option.one_run)} dense and aligned")
+    if isinstance(option, ReduceOption) and option.skew:
+        terms.append(f"rows of {', '.join(tensor.name for tensor in option.skew.in_phase)} misaligned alike")
     terms += ["the cost model expects it to be the fastest"] * (option.family == "matmul" and not option.schedule)
     terms += ["the row fits"] * (isinstance(option, ReduceOption) and option.resident)
     return (

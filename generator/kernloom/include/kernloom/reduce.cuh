@@ -164,6 +164,17 @@ struct TeamMember {
   }
 };
 
+// A row of any length and alignment: `head` elements, `chunks` aligned vectors, and a rest. The ends hold `count` in all.
+template <int Width> struct RowEnds {
+  int head, count;
+  i64 chunks;
+
+  template <class T> KL_DEVICE RowEnds(const T* row, i64 length) : head(int(-(reinterpret_cast<uintptr_t>(row) / sizeof(T)) % Width)) {
+    chunks = i64(u64(length - head) / Width);
+    count = int(length - chunks * Width);
+  }
+};
+
 // Adding a zero that the compiler cannot see stops it from carrying one pass's wider values over to the next.
 template <class T, int N, int Count> KL_DEVICE void keep_packed(Vector<T, N> (&vectors)[Count], u32 zero) {
   if constexpr (sizeof(T) < 4) {

@@ -70,6 +70,19 @@ bool Array::takes_vectors(int count) const {
   return aligned || is_empty();
 }
 
+bool Array::is_in_phase(const Array& other, int count) const {
+  bool in_phase = strides[rank - 1] == 1 && (uintptr_t(data) / element_bytes - uintptr_t(other.data) / other.element_bytes) % count == 0;
+  for (int axis = 0; axis < rank - 1; ++axis) in_phase &= (strides[axis] - other.strides[axis]) % count == 0;
+  return in_phase;
+}
+
+bool Array::is_one_run(int count) const {
+  bool one_run = uintptr_t(data) % (count * element_bytes) == 0 && strides[rank - 1] == 1;
+  i64 dense = 1;
+  for (int axis = rank - 1; axis >= 0; dense *= shape[axis--]) one_run &= shape[axis] == 1 || strides[axis] == dense;
+  return one_run;
+}
+
 Divider divider(i64 divisor) {
   divisor = larger<i64>(divisor, 1);
   const int shift = divisor == 1 ? 0 : 64 - __builtin_clzll(divisor - 1);

@@ -32,6 +32,12 @@ struct Array : kernloom_tensor {
   // Whether `count` elements can move at once, from any multiple of `count` on the last axis.
   bool takes_vectors(int count) const;
 
+  // Whether rows are contiguous, and each starts as far past a multiple of `count` elements as the other tensor's.
+  bool is_in_phase(const Array& other, int count) const;
+
+  // Whether all elements form one run, in which `count` can move at once.
+  bool is_one_run(int count) const;
+
   template <int Rank> Layout<Rank> layout() const {
     Layout<Rank> result{data, {}, {}};
     for (int axis = 0; axis < Rank; ++axis) result.shape[axis] = shape[axis], result.stride[axis] = strides[axis];
