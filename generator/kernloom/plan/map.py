@@ -109,6 +109,7 @@ class MapProblem:
             len(self.indices) < 2
             or {*(read.args for read in reads), *(store.subscripts for store in self.stores)} != {self.indices}
             or any(tensor.shape != extents or tensor.dtype.is_packed for tensor in tensors)
+            or any(tensor.role == "intermediate" for tensor in tensors)  # scratch rows are padded
             or any(expr.op == "index" for expr in walk(*values, skip=reads.__contains__))
         ):
             return None
