@@ -63,10 +63,10 @@ def plot_roofline(results: Sequence[Measurement], title: str, path: Path) -> Non
     figure = Figure(figsize=(10, 6), layout="constrained")
     axes = figure.subplots()
     bandwidth = results[0].peak_gigabytes_per_second / 1e3
-    points = [
-        (max(r.operations, 1) / r.bytes, max(r.operations, 1) / r.microseconds / 1e6, r) for r in results if r.bytes
-    ]
-    left, right = min(0.1, *(x / 2 for x, _, _ in points)), max(1e4, *(2 * x for x, _, _ in points))
+    # A kernel that only moves data is drawn at a low intensity, where its height still shows its bandwidth.
+    intensities = [(max(r.operations / r.bytes, 0.1), r) for r in results if r.bytes]
+    points = [(x, x * r.gigabytes_per_second / 1e3, r) for x, r in intensities]
+    left, right = 0.05, max([1e5, *(2 * x for x, _, _ in points)])
     for peak in sorted({result.peak_tflops for result in results}):
         axes.plot([left, peak / bandwidth, right], [left * bandwidth, peak, peak], color="grey")
         axes.annotate(f"{peak:.0f} TFLOP/s", (right, peak), ha="right", va="bottom", color="grey")
