@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, StrictUndefined
 
 from kernloom.emit import names
 from kernloom.emit.printer import Printer, literal
@@ -62,6 +62,7 @@ def indented(code: str) -> str:
 def _environment() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent / "templates"),
+        bytecode_cache=FileSystemBytecodeCache(),  # compiling the templates takes longer than rendering a kernel
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
