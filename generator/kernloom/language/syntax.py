@@ -56,7 +56,8 @@ def parse(text: Text) -> Code:
             raise refuse(at, _TOO_DEEP, _SPLIT_IT) from None
         folded = "\n" not in text.value and text.value.count("] =") > 1
         fix = "write `compute: |`, which keeps the line breaks" if folded else None
-        raise refuse(at, error.msg if error.msg.startswith("invalid syntax") else f"invalid syntax: {error.msg}", fix) from None
+        message = error.msg if error.msg.startswith("invalid syntax") else f"invalid syntax: {error.msg}"
+        raise refuse(at, message, fix) from None
     except (RecursionError, MemoryError):
         raise refuse(text.at, _TOO_DEEP, _SPLIT_IT) from None
     pending: list[tuple[ast.AST, int]] = [(statement, 0) for statement in code.statements]
