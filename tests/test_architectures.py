@@ -7,14 +7,14 @@ from kernloom.hardware.architectures import ARCHITECTURES
 from support import SPECS, assert_passes, built, built_folder, kernel_names, kernel_text, needs_gpu, plans_of, spec_of
 
 PORTABLE = [
-    (SPECS / f"{file}.yaml", name)
+    pytest.param(SPECS / f"{file}.yaml", name, id=name, marks=[pytest.mark.thorough] * (file == "matmul"))
     for file in ("linear", "matmul", "attention")
     for name in kernel_names(SPECS / f"{file}.yaml")
 ]
 
 
 @pytest.mark.parametrize(("target", "arch"), [("sim", "sm_89"), pytest.param("cuda", "sm_90", marks=needs_gpu)])
-@pytest.mark.parametrize(("path", "name"), PORTABLE, ids=[name for _, name in PORTABLE])
+@pytest.mark.parametrize(("path", "name"), PORTABLE)
 def test_mma_kernels_are_right(path, name, target, arch):
     assert_passes(path, name, target, arch)
 
@@ -48,6 +48,7 @@ def _small_library():
     return spec_of(product, kernel_text("x: f32[M, N]", "y: f32[M, N]", softmax, "rows", schedule="{threads: 128}"))
 
 
+@pytest.mark.thorough
 def test_one_library_holds_every_architecture():
     out = built_folder(_small_library(), "cuda", ",".join(ARCHITECTURES), False)
     for arch in ARCHITECTURES:

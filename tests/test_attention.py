@@ -9,6 +9,7 @@ FORMS = TESTS / "specs/attentions.yaml"
 
 @on_both_targets
 @pytest.mark.parametrize("name", kernel_names(FORMS))
+@pytest.mark.thorough
 def test_other_forms_are_right(name, target):
     assert_passes(FORMS, name, target, built_ins=False)
 

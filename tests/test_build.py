@@ -63,6 +63,7 @@ def test_exactly_what_changed_is_rebuilt(project):
     assert {"src/first.cu", "src/host/first.cpp"} <= files
 
 
+@pytest.mark.thorough
 def test_a_changed_template_or_header_rebuilds_its_users(project, tmp_path):
     generator = shutil.copytree(ROOT / "generator/kernloom", tmp_path / "generator/kernloom").parent
     path = {"PYTHONPATH": os.pathsep.join([str(generator), environment()["PYTHONPATH"]])}
@@ -134,6 +135,7 @@ def test_the_library_is_the_same_in_any_folder_and_a_second_checkout_compiles_no
 
 
 @pytest.mark.skipif(not shutil.which("sccache"), reason="needs sccache")
+@pytest.mark.thorough
 def test_a_second_checkout_hits_sccache(tmp_path):
     settings = {"SCCACHE_DIR": str(tmp_path / "cache"), "SCCACHE_SERVER_UDS": str(tmp_path / "socket")}
 
@@ -177,6 +179,7 @@ def test_the_command_builds_the_same_and_reports_by_its_status(project):
         assert output.startswith("specs/example.yaml:10:18: error: unknown tensor `z`")
 
 
+@pytest.mark.thorough
 def test_the_tool_builds_several_libraries_and_a_program(project):
     (project / "other.yaml").write_text(
         "version: 1\nkernels:\n" + kernel_text("x: f32[N]", "y: f32[N]", "y[n] = 7 * x[n]", "first")

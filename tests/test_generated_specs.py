@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 from support import checked, kernel_text, spec_of
 
-COUNT = int(os.environ.get("KERNLOOM_FUZZ_SPECS", 10))
+COUNT = int(os.environ.get("KERNLOOM_FUZZ_SPECS", 6))
 EXTENTS = {"m": "M", "n": "N", "k": "K"}
 FLOATS, INTEGERS = ["f32", "bf16", "f16", "f64", "e4m3"], ["i32", "i8", "u8", "i64", "u32", "bool"]
 

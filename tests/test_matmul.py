@@ -28,6 +28,7 @@ DOT = "y[m, n] = sum(x[m, k] * w[n, k] for k in range(K))"
 
 @on_both_targets
 @pytest.mark.parametrize("name", kernel_names(PRODUCTS))
+@pytest.mark.thorough
 def test_other_forms_are_right(name, target):
     assert_passes(PRODUCTS, name, target, built_ins=False)
 

@@ -48,6 +48,7 @@ def test_odd_specs_pass(name, target):
     assert_passes(ACCEPTED, name, target)
 
 
+@pytest.mark.thorough
 def test_odd_specs_compile_for_the_gpu():
     quick = tuple(name for name, plan in plans_of(ACCEPTED).items() if "matmul" not in launches(plan))
     assert (built_folder(ACCEPTED, "cuda", only=quick) / "lib/libkernels.so").exists()

@@ -75,6 +75,7 @@ def scripted_worker(trial, names, results):
         results.send(1.5 if name == "candidate5" else 0.9)
 
 
+@pytest.mark.thorough
 def test_a_search_survives_a_hang_and_its_file_steers_later_builds(tmp_path, capsys):
     spec, overlay = tmp_path / "k.yaml", tmp_path / "k.tuned.yaml"
     spec.write_text(TUNABLE)
