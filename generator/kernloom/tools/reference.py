@@ -388,6 +388,8 @@ def _smallest_step(dtype: DType) -> float:
 
 def _sum_error(count: int, dtype: DType) -> float:
     """Relative to the sum of the terms' magnitudes. Roundings mostly cancel, so it grows with the root of the count."""
+    if dtype.bits == 64:  # the reference is then no better than the kernel, and adds its terms one after another
+        return (16 + count) * epsilon(dtype)
     return (16 + 2 * math.sqrt(count)) * epsilon(dtype)
 
 
