@@ -28,6 +28,7 @@ LIBRARY_FUNCTIONS = (
     "device_copy",
     "stream_synchronize",
     "invoke_packed",
+    "invoke_objects",
 )
 _SCALAR_WORDS = {"true": True, "false": False, "inf": math.inf}
 
