@@ -172,7 +172,7 @@ class Kernel:
             if self.direct is None:
                 self.direct = _direct.direct_call(torch, self)
             if (done := self.direct(given, scalars, outputs)) is not None:
-                return done[0] if len(done) == 1 else done or None
+                return self.result(done)
         return self._call(given, scalars, outputs, stream)
 
     @staticmethod
