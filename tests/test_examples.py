@@ -5,10 +5,12 @@ import re
 import shutil
 from pathlib import Path
 
+import ml_dtypes
+import numpy as np
 import pytest
 from kernloom.build.reports import usage_of
 from kernloom.build.toolchain import nvcc
-from support import SPECS, assert_passes, built_folder, kernel_names, launches, on_both_targets, plans_of, run
+from support import SPECS, assert_passes, built, built_folder, kernel_names, launches, on_both_targets, plans_of, run
 
 
 @on_both_targets
@@ -65,3 +67,14 @@ def test_both_targets_compile_the_same_kernels():
     for source in built_folder(SPECS, "cuda").glob("src/*.cu"):
         assert source.read_text() == (built_folder(SPECS, "sim") / "src" / source.name).read_text()
         assert not re.search(r"\basm\b|#if|__shared__|cutlass", source.read_text())
+
+
+@on_both_targets
+def test_a_scatter_into_a_table_larger_than_l2_keeps_what_was_there(target):
+    table, ids = np.ones((1 << 20, 12), np.float32), np.array([5, 0, 5, (1 << 20) - 1, 5])
+    table[5, ::4] = np.nan, np.inf, 3
+    dy = np.arange(60).reshape(5, 12).astype(ml_dtypes.bfloat16)
+    wanted = table.copy()
+    np.add.at(wanted, ids, dy.astype(np.float32))
+    built(SPECS, target).embedding_gradient(dy, ids, table)
+    np.testing.assert_array_equal(table, wanted)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from kernloom.hardware.dtypes import F32
 from kernloom.language import make
 from kernloom.language.builtins import BUILTINS
 from kernloom.language.tree import Expr, Statement, Tensor, accesses, find, node, replace_nodes, substitute, walk
@@ -43,6 +44,10 @@ class MapOption(Option):
     def expressions(self) -> list[Expr]:
         return [*super().expressions, *self.indices]
 
+    def fetches_first(self, write: Write, width: int) -> bool:
+        """Whether an atomic waits until its place is in L2. That pays only if a thread has just one to make."""
+        return _adds_four(write, width) and self.unroll == 1 and len(self.writes) == 1
+
 
 @dataclass(frozen=True)
 class MapProblem:
@@ -81,6 +86,7 @@ class MapProblem:
             need is make.divides(width, extent) for need in lanes.needs
         )
         loaded = sum(v.tensor.dtype.bits * width // 8 for v in find("vector", *(write.value for write in writes)))
+        one_at_a_time = loaded >= 32 or (len(writes) == 1 and _adds_four(writes[0], width))
         return MapOption(
             family="map",
             template="map",
@@ -94,7 +100,7 @@ class MapProblem:
             threads=block_threads(schedule) or 256,
             indices=self.indices,
             width=width,
-            unroll=schedule.unroll or (1 if loaded >= 32 else 2 if loaded >= 16 or width >= 16 else 4),
+            unroll=schedule.unroll or (1 if one_at_a_time else 2 if loaded >= 16 or width >= 16 else 4),
             writes=writes,
             tail=[] if whole else [Lanes(self.indices[-1], 1, target.facts).write(store) for store in self.stores],
         )
@@ -239,6 +245,10 @@ def _effort(values: list[Expr]) -> int:
     """Roughly the instructions for each element."""
     nodes = [expr for expr in walk(*values) if expr.op == "vector" or (expr.dtype.is_float and expr.uses(LANE))]
     return 1 + sum(4 if e.op == "vector" else 10 if e.op in BUILTINS and BUILTINS[e.op].ulps > 1 else 1 for e in nodes)
+
+
+def _adds_four(write: Write, width: int) -> bool:
+    return write.store.adds and write.whole and width == 4 and write.store.target.dtype is write.value.dtype is F32
 
 
 def _is_histogram(store: Statement) -> bool:

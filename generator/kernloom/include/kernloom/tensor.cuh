@@ -46,6 +46,14 @@ template <class T> struct Place {
     }
   }
 
+  // The same, for a place that is unlikely to be in L2: atomics that miss it are a fifth slower than loads that do.
+  KL_DEVICE void fetch_and_then_add(const f32 (&values)[4]) const {
+    if (!valid) return;
+    const f32 old = load_from_l2(address);
+    // Using the old value makes the atomic wait for it, and changes nothing: a NaN stays one whatever is added.
+    add({old != old ? old : values[0], values[1], values[2], values[3]});
+  }
+
   // Other threads may own the rest of the word.
   template <class Change> KL_DEVICE void change(Change new_value) const {
     using Word = Unsigned<sizeof(T) == 8 ? 8 : 4>;
@@ -121,6 +129,12 @@ template <class T, int Rank> struct Tensor {
     u64 offsets = reinterpret_cast<uintptr_t>(data);
     KL_UNROLL for (int axis = 0; axis < Rank - 1; ++axis) offsets |= stride[axis] * sizeof(T);
     return stride[Rank - 1] == 1 && offsets % (count * bits_of<T> / 8) == 0;
+  }
+
+  KL_DEVICE bool outgrows_l2() const {
+    i64 bytes = sizeof(T);
+    KL_UNROLL for (int axis = 0; axis < Rank; ++axis) bytes *= shape[axis];
+    return bytes > 32 << 20;
   }
 
   // How many entries of this ascending tensor are at most `position`.

@@ -29,6 +29,13 @@ template <class T> KL_DEVICE T& checked(T* element) { return *element; }
 
 KL_DEVICE void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
+// Other threads may be adding to it.
+KL_DEVICE f32 load_from_l2(const f32* from) {
+  f32 value;
+  asm volatile("ld.relaxed.gpu.global.f32 %0, [%1];" : "=f"(value) : "l"(from) : "memory");
+  return value;
+}
+
 // Returns what was there before. T is an integer or a float of 32 or 64 bits.
 template <class T> KL_DEVICE T atomic_add(T* to, T value) {
   using Native = Choose<sizeof(T) == 8 && !is_real<T>, unsigned long long, T>;

@@ -15,6 +15,7 @@ template <class T> void store_global(void* to, const T& value) {
 template <class T> T& checked(T* element) { return *static_cast<T*>(sim::global(element, sizeof(T), sim::Use::point, sizeof(T))); }
 
 inline void prefetch_l2(const void*) {}
+inline f32 load_from_l2(const f32* from) { return load_global<f32>(from); }
 
 template <class T> T atomic_add(T* to, T value) {
   const T before = load_global<T>(to);
