@@ -54,6 +54,7 @@ def test_a_product_that_misses_the_tensor_cores_says_why():
         ("{stages: 1}", "at least 2"),
         ("{cluster: [4, 4]}", "at most 8"),
         ("{split_k: 2, cluster: [2, 1]}", "split_k"),
+        ("{tile: [128, 256, 64], stages: 2, split_k: 8}", "use more stages"),
         ("{vector: 4}", "no meaning"),
         ("{tensor_maps: {z: {box: [8, 8]}}}", "`z`"),
         ("{tensor_maps: {x: {box: [128, 32], swizzle: 128B}}}", "as wide as its swizzle"),
@@ -87,3 +88,25 @@ def test_groups_may_end_anywhere_in_a_tile(columns, target):
     y = built(spec, target, built_ins=False).k(x, w, ends, y=np.full((len(x), columns), np.nan, np.float32))
     wanted = [rows @ matrix.T for rows, matrix in zip(np.split(x.astype(np.float32), ends), w, strict=False)]
     assert (y == np.concatenate(wanted)).all()
+
+
+@on_both_targets
+@pytest.mark.parametrize(("rows", "columns"), [(1, 8), (130, 72), (200, 136), (640, 520)])
+def test_split_sums_meet_whatever_the_count_of_tiles(rows, columns, target):
+    splits = ", ".join(f"{{when: K == {72 * parts}, tile: [128, 64, 64], split_k: {parts}}}" for parts in (2, 3, 8))
+    spec = spec_of(kernel_text("x: f16[M, K]; w: f16[N, K]", "y: f32[M, N]", DOT, schedule=f"[{splits}]"))
+    kernel, rng = built(spec, target, built_ins=False).k, np.random.default_rng(0)
+    for parts in (2, 3, 8):
+        x, w = (rng.integers(-4, 5, (count, 72 * parts)).astype(np.float16) for count in (rows, columns))
+        y = kernel(x, w, y=np.full((rows, columns), np.nan, np.float32))
+        assert (y == x.astype(np.float32) @ w.astype(np.float32).T).all()
+
+
+def test_a_schedule_for_every_size_leaves_one_tiling_to_fall_back_on():
+    def built_in_tilings(schedule):
+        spec = spec_of(kernel_text("x: bf16[M, K]; w: bf16[N, K]", "y: bf16[M, N]", DOT, schedule=schedule))
+        (variants,) = plans_of(spec)["k"].variants.values()
+        return sum(option.schedule is None for option in variants[0].launched)
+
+    assert built_in_tilings("{tile: [64, 64, 64]}") == 1
+    assert built_in_tilings("{when: M < 64, tile: [64, 64, 64]}") > 10

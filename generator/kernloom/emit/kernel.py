@@ -15,7 +15,7 @@ from kernloom.plan.model import KernelPlan, Option, VariantPlan
 _HEADERS = {
     "map": ["tensor"],
     "reduce": ["reduce", "tensor"],
-    "matmul": ["fragments", "tiles", "window"],
+    "matmul": ["fragments", "inbox", "tiles", "window"],
     "attention": ["attention", "fragments", "window"],
     "cuda": ["body"],
 }

@@ -13,47 +13,38 @@ from kernloom.plan.matmul_tiling import KEYS, natural_depth, plan_tiling
 from kernloom.plan.model import Option, Target
 from kernloom.spec.model import Schedule, Text
 
-# Rows, columns and cluster, chosen by timing random sizes. Columns are shared among sums that lie side by side.
-_LARGE = ((128, 256, 1, 1), (128, 256, 2, 1), (128, 192, 1, 1))
-_BETWEEN = ((128, 224, 1, 1), (128, 160, 1, 1), (128, 96, 1, 1), (256, 176, 1, 2))  # they fill the last wave
-_SMALL = ((128, 128, 1, 1), (128, 64, 1, 1), (64, 256, 1, 1), (64, 128, 1, 1), (64, 64, 1, 1))
-# Swapped, a few rows of the product fit a tile's columns closely.
-_FEW_ROWS = ((64, 16, 1, 1), (64, 32, 1, 1), (128, 32, 1, 1))
-_SOME_ROWS = (
-    (128, 96, 1, 1),
-    (128, 160, 1, 1),
-    (256, 160, 1, 1),
-    (128, 144, 1, 1),
-    (192, 144, 1, 1),
-    (256, 144, 1, 1),
-    (128, 208, 2, 1),
-)
+# Rows and columns, chosen by timing random sizes. Columns are shared among sums that lie side by side.
+_GENERAL = ((128, 256), (128, 192), (128, 128), (128, 64), (64, 64))
+# A plain product gets more shapes, to fill its last wave; any other would take too long to compile.
+_FINE = ((128, 224), (128, 160), (128, 80), (192, 192), (64, 96), (64, 32))
+_COARSE = ((64, 256), (64, 128))
+# Swapped, the rows of the product fit a tile's columns closely.
+_FINE_SWAPPED = ((64, 32), (128, 96), (128, 144), (128, 176), (128, 208), (192, 160), (256, 160))
+_COARSE_SWAPPED = ((64, 16), (64, 32), (128, 32))
 
 
 def _hopper_menu(problem: Matmul) -> Iterator[Schedule]:
     depth, share = natural_depth(problem), 1 << (len(problem.sums) - 1).bit_length()
     promotes = any(total.block or total.a.dtype in FP8 for total in problem.sums)
-    plain = share == 1 and not promotes and problem.sums[0].b.k_major
+    plain = share == 1 and not promotes and problem.sums[0].b.k_major and not problem.group
 
-    def tiling(shape: tuple[int, int, int, int], swap: bool = False) -> Schedule:
-        rows, columns, down, across = shape
+    def tiling(rows: int, columns: int, cluster: tuple[int, int] = (1, 1), swap: bool = False) -> Schedule:
         deep = rows + columns <= 128 or columns <= 32
-        cluster = (1, down * across) if problem.group else (down, across)
         return Schedule(
             tile=(rows, columns if swap else max(8, columns // share), depth * (2 if deep and not promotes else 1)),
             cluster=tuple(Text(str(count), Schedule().at) for count in cluster),
-            defer=None if (rows, columns) == (128, 256) else False,
+            defer=False if rows != 128 or swap else None,
             swap=swap,
         )
 
-    between = [each for each in _BETWEEN if plain and not (problem.group and each[0] > 128)]
-    yield from (tiling(each) for each in (*_LARGE, *between, *_SMALL))
-    if plain and not problem.group:
+    yield from (tiling(*shape) for shape in (*_GENERAL, *(_FINE if plain else _COARSE)))
+    yield tiling(128, 256, cluster=(1, 2) if problem.group else (2, 1))
+    if plain:
+        yield tiling(256, 176, cluster=(1, 2))
         yield Schedule(tile=(128, 192, depth), pingpong=True)
     if not problem.group and problem.sums[0].a.k_major:
-        yield from (
-            tiling(each, swap=True) for each in (*_FEW_ROWS, *(_SOME_ROWS if plain and not problem.batch else ()))
-        )
+        swapped = _FINE_SWAPPED if plain and not problem.batch else _COARSE_SWAPPED
+        yield from (tiling(*shape, swap=True) for shape in swapped)
 
 
 def _portable_menu(problem: Matmul) -> Iterator[Schedule]:
@@ -83,7 +74,7 @@ class MatmulProblem:
             with suppress(SpecError):  # a wide epilogue leaves no room for the larger tiles
                 option = plan_tiling(self.matmul, candidate, target, may_split=True)
                 options[option.name] = option
-        return list(options.values())
+        return list(options.values())[: 1 if target.only_fallback else None]
 
 
 def match(stores: list[Statement], target: Target) -> MatmulProblem:

@@ -32,6 +32,20 @@ class Phase:
     def scaled(self) -> bool:
         return self.sums[0].block > 0
 
+    @property
+    def scale_groups(self) -> int:
+        """Of columns, for each of which a row has a scale of its own."""
+        return self.columns // self.scale_columns if self.scale_columns > 1 else 1
+
+    @property
+    def scale_bundle(self) -> int:
+        """A thread's scales that move in one access, since every access holds up the tensor cores' own."""
+        return 2 if self.scale_groups % 2 else 4
+
+    @property
+    def scale_bundles(self) -> int:
+        return 2 * self.scale_groups // self.scale_bundle
+
 
 @dataclass(kw_only=True)
 class MatmulOption(Option):
@@ -41,8 +55,7 @@ class MatmulOption(Option):
     epilogue: Epilogue
     stages: int
     stage_bytes: int
-    strip: int
-    strips_from: int  # up to this many columns, a wave spans them all, and strips would only cut it raggedly
+    strip: int | None  # if None, the call chooses
     slabs: int  # accumulators of 64 rows in a warpgroup, or of 16 rows in a warp
     warps_across: int = 1
     warpgroups: int = 0

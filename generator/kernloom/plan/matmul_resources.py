@@ -107,8 +107,9 @@ def plan_warpgroups(option: MatmulOption, schedule: Schedule, target: Target, ma
             " split_k and fp8 promotion"
         )
         raise schedule.refuse("defer", message)
-    option.defer = can_defer and (registers >= 128 if schedule.defer is None else schedule.defer)
-    can_split = option.cluster == (1, 1) and not (option.pingpong or option.defer or option.problem.group)
+    pays = registers >= 128 or (registers >= 80 and option.warpgroups == 2 and 2 * held <= registers)
+    option.defer = can_defer and (pays if schedule.defer is None else schedule.defer)
+    can_split = option.cluster == (1, 1) and not (option.pingpong or option.problem.group)
     if (schedule.split_k or 1) > 1 and (not can_split or (schedule.split_k or 1) > MAX_CLUSTER):
         message = (
             f"the parts of a split sum form a cluster, so `split_k` is at most {MAX_CLUSTER}, and excludes `cluster`,"
@@ -127,28 +128,37 @@ def plan_warpgroups(option: MatmulOption, schedule: Schedule, target: Target, ma
         2: (56, 224) if scaled and registers <= 192 else (40, 232) if scaled or option.problem.group else (24, 240),
         3: (32, 160),
     }[option.warpgroups]
-    _plan_shared_memory(option, schedule, target, partial_bytes=totals * 4 * 128 * option.warpgroups)
+    _plan_shared_memory(option, schedule, target, warp_bytes=totals * 4 * 32)
 
 
-def _plan_shared_memory(option: MatmulOption, schedule: Schedule, target: Target, partial_bytes: int) -> None:
+def _fit_splits(option: MatmulOption, schedule: Schedule, ring_bytes: int, warp_bytes: int) -> None:
+    """A block finishes some of the warps' rows, and receives every other block's part of them in its stages."""
+    least, most = option.splits
+    for parts in range(least, most + 1):
+        needed = -(-4 * option.warpgroups // parts) * (parts - 1) * warp_bytes
+        if needed > ring_bytes:
+            if parts == least:
+                message = f"split sums meet in the stages, which need {needed:,} bytes of shared memory for it"
+                raise schedule.refuse("split_k", message, "use more stages")
+            option.splits = (least, parts - 1)
+            return
+
+
+def _plan_shared_memory(option: MatmulOption, schedule: Schedule, target: Target, warp_bytes: int) -> None:
     """Stages come first, and what is left goes to staging buffers."""
     piece = option.epilogue.buffer_bytes * 4 * option.warpgroups
     column_bytes = (
         sum(max(4, v.dtype.bytes) for v in option.epilogue.column_values) * option.tile[1] * option.warpgroups
     )
-    stage = option.stage_bytes + option.scale_bytes + 16
-    option.stages = fitting_stages(schedule, target.arch, stage, piece + column_bytes, 12 if option.swap else 8)
-    spare = target.arch.shared_bytes - option.stages * stage - column_bytes
-    option.buffers = max(n for n in (1, 2, 4) if n == 1 or n * piece <= min(spare, 32 << 10))
+    inbox_barriers = 8 * 4 * option.warpgroups * (option.splits[1] > 1)
+    stage, fixed = option.stage_bytes + option.scale_bytes + 16, column_bytes + inbox_barriers
+    # Block scales leave no registers to defer a wide tile's stores, so it trades a stage for staging them all at once.
+    wanted = 12 if option.swap else 3 if option.scale_bytes and stage > 48 << 10 else 8
+    option.stages = fitting_stages(schedule, target.arch, stage, piece + fixed, wanted)
+    spare = target.arch.shared_bytes - option.stages * stage - fixed
+    option.buffers = max(n for n in (1, 2, 3, 4) if n == 1 or n * piece <= spare)
     ring_bytes = option.stages * option.stage_bytes
-    if option.splits[1] > 1 and ring_bytes < partial_bytes:
-        if option.splits[0] > 1:
-            raise schedule.refuse(
-                "split_k",
-                f"split sums meet in the stages, which need {partial_bytes:,} bytes of shared memory for it",
-                "use more stages",
-            )
-        option.splits = (1, 1)
+    _fit_splits(option, schedule, ring_bytes, warp_bytes)
     option.shared = SharedMemory()
     option.shared.add("stages", ring_bytes)
     option.shared.add("staging", option.buffers * piece, 1024)
@@ -156,3 +166,4 @@ def _plan_shared_memory(option: MatmulOption, schedule: Schedule, target: Target
     for variable in option.epilogue.column_values:
         option.shared.add(variable.name, max(4, variable.dtype.bytes) * option.tile[1] * option.warpgroups)
     option.shared.add("barriers", 16 * option.stages)
+    option.shared.add("inbox barriers", inbox_barriers)

@@ -30,6 +30,7 @@ class Target:
     arch: Architecture
     facts: Facts
     names: set[str]  # that are taken; scratch tensors add theirs
+    only_fallback: bool = False  # the author's schedule takes every size, so built-in ones should be few
 
     def fresh_name(self, wanted: str) -> str:
         name, count = wanted, 1

@@ -83,9 +83,9 @@ class _VariantPlanner:
         faults.raise_any()
         for step, launch in zip(self.steps, self.launches, strict=True):
             if self.built_ins or not step.options:
-                step.options += [
-                    replace(option, rank=len(step.options)) for option in launch.problem.options(None, self.target)
-                ]
+                covered = any(option.schedule and not option.schedule.when for option in step.options)
+                options = launch.problem.options(None, replace(self.target, only_fallback=covered))
+                step.options += [replace(option, rank=len(step.options)) for option in options]
         if len(self.steps) > 1:
             self.root.options.append(
                 Option(family="sequence", template="", name="", prelude=self.steps, rank=len(self.root.options))

@@ -57,7 +57,10 @@ def _matmul(option: MatmulOption, run: Run, multiprocessors: int) -> Iterator[Ca
             continue
         yield base
         if rows * columns * stacked >= 128 * 128:
-            yield base | {"cluster": [2, 1] if rows <= columns and not problem.group else [1, 2]}
+            clustered = base | {"cluster": [2, 1] if rows <= columns and not problem.group else [1, 2]}
+            yield clustered
+            if rows * width >= 128 * 256:  # a stage fewer leaves room to stage more of the result
+                yield from (each | {"stages": 3} for each in (base, clustered))
             yield base | {"pingpong": True}
 
 

@@ -66,8 +66,7 @@ def _matmul(option: MatmulOption) -> Iterator[str]:
     rows, columns = (", ".join(index.name for index in side) for side in (option.problem.rows, option.problem.columns))
     yield (
         f"tile {' x '.join(map(str, option.tile))} over ({rows}) x ({columns}),"
-        f" {option.stages} stages of {option.stage_bytes:,} bytes, strips of {option.strip}"
-        + (f" past {option.strips_from:,} columns" if option.strips_from else "")
+        f" {option.stages} stages of {option.stage_bytes:,} bytes" + f", strips of {option.strip}" * bool(option.strip)
     )
     if option.splits[1] > 1:
         yield f"the sum is split among {' to '.join(map(str, dict.fromkeys(option.splits)))} blocks of a cluster"

@@ -106,6 +106,18 @@ struct Divider {
   int shift;
 };
 
+// The same below 2^31.
+struct SmallDivider {
+  u32 divisor, multiplier, shift;
+};
+
+// How the tiles of a product are numbered. The host prepares the divisions, since a block's first load waits for them.
+struct TileOrder {
+  i32 rows, columns;
+  u32 count, across, whole_strips;
+  SmallDivider per_batch, per_strip, height, last_height;
+};
+
 // The driver's CUtensorMap, declared here so that kernels need none of its headers.
 struct alignas(128) CUtensorMap {
   u64 opaque[16];

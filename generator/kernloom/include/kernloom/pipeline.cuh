@@ -18,6 +18,12 @@ template <int Stages> struct Ring {
     if (++stage == Stages) stage = 0, phase ^= 1;
   }
 
+  KL_DEVICE Ring ahead() const {
+    Ring following = *this;
+    following.next();
+    return following;
+  }
+
   KL_DEVICE void skip(u32 steps) {
     steps += stage;
     stage = steps % Stages;

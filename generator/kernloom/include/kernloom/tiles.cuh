@@ -10,49 +10,53 @@ struct Tile {
   u32 batch;    // the flat batch index, or the group
 };
 
-// Strips of tile rows, each walked column by column and every other one backwards, so that a wave shares its operands.
-template <int Rows, int Columns> KL_DEVICE void place_in_strips(Tile& tile, u32 index, u32 down, u32 across, u32 strip) {
-  const u32 number = index / (strip * across), within = index - number * strip * across;
-  const u32 height = smaller(strip, down - number * strip), column = within / height;
-  tile.row += (number * strip + within - column * height) * Rows;
-  tile.column = (number & 1 ? across - 1 - column : column) * Columns;
+KL_DEVICE u32 take_quotient(u32& index, u32 divisor) {
+  const u32 quotient = index / divisor;
+  index -= quotient * divisor;
+  return quotient;
 }
 
-template <int Rows, int Columns> struct DenseTiles {
-  i32 rows, columns;
-  u32 batches, strip;
+KL_DEVICE u32 take_quotient(u32& index, SmallDivider by) {
+  const u32 quotient = (u32(u64(index) * by.multiplier >> 32) + index) >> by.shift;
+  index -= quotient * by.divisor;
+  return quotient;
+}
 
-  KL_DEVICE u32 down() const { return ceil_div<u32>(rows, Rows); }
-  KL_DEVICE u32 across() const { return ceil_div<u32>(columns, Columns); }
-  KL_DEVICE bool has(u32 index) const { return index < down() * across() * batches; }
+// Tile rows are walked in strips, each column by column and every other one backwards, so that a wave shares its operands.
+KL_DEVICE u32 walked_column(u32 strip, u32 column, u32 across) { return strip & 1 ? across - 1 - column : column; }
+
+template <int Rows, int Columns> struct DenseTiles : TileOrder {
+  KL_DEVICE bool has(u32 index) const { return index < count; }
 
   KL_DEVICE Tile at(u32 index) const {
-    Tile tile{0, 0, rows, batches > 1 ? index / (down() * across()) : 0};
-    place_in_strips<Rows, Columns>(tile, index - tile.batch * down() * across(), down(), across(), strip);
-    return tile;
+    const u32 batch = take_quotient(index, per_batch), strip = take_quotient(index, per_strip);
+    const u32 column = strip < whole_strips ? take_quotient(index, height) : take_quotient(index, last_height);
+    return {i32(strip * height.divisor + index) * Rows, i32(walked_column(strip, column, across)) * Columns, rows, batch};
   }
 };
 
 // Rows are cut into groups by `ends`; those past the last end form one more group. Indices must be asked in order.
-// With `Stubs`, a group's last tiles cost half if they are at most half full, and one index may then stand for two.
-template <int Rows, int Columns, bool Stubs, class End> struct GroupedTiles {
+// With `Stubs`, a group's last tiles cost less if they are at most half full. They are then counted apart from the others
+// and dealt from the last block down, so that no block gets more than its share. In a long run they are dealt in pairs.
+template <int Rows, int Columns, bool Stubs, class End, int Cluster = 1> struct GroupedTiles {
   const Tensor<End, 1>& ends;
   i32 rows, columns;
-  u32 strip;
+  u32 height;  // of a strip
   i32 group = -1, start = 0, end = 0;
-  u32 first = 0;   // the index of this group's first tile
+  u32 first = 0;  // the index of this group's first whole tile
+  u32 stub = (gridDim.x - 1 - blockIdx.x) / Cluster << pairs_stubs();  // this block's next, counted from this group's first
   u32 second = 0;  // 1 at the second stub of a pair
 
   KL_DEVICE u32 down() const { return (end - start + (Stubs ? Rows / 2 : Rows) - 1) / Rows; }
   KL_DEVICE u32 across() const { return ceil_div<u32>(columns, Columns); }
   KL_DEVICE u32 pairs_stubs() const { return u32(rows) / Rows * across() >= 2 * gridDim.x; }
-  KL_DEVICE u32 stubs() const { return Stubs && down() * Rows < u32(end - start) ? (across() + pairs_stubs()) >> pairs_stubs() : 0; }
-  KL_DEVICE bool is_stub(u32 index) const { return index - first < stubs(); }
+  KL_DEVICE u32 stubs() const { return Stubs && down() * Rows < u32(end - start) ? across() : 0; }
+  KL_DEVICE bool at_stub() const { return stub < stubs(); }
 
   KL_DEVICE bool has(u32 index) {
-    while (index - first >= stubs() + down() * across()) {
+    while (!at_stub() && index - first >= down() * across()) {
       if (end == rows) return false;
-      first += stubs() + down() * across();
+      first += down() * across(), stub -= stubs();
       start = end;
       ++group;
       end = group < ends.shape[0] ? i32(integer::clamp<i64>(ends.at(group), start, rows)) : rows;
@@ -61,39 +65,20 @@ template <int Rows, int Columns, bool Stubs, class End> struct GroupedTiles {
   }
 
   KL_DEVICE u32 next(u32 index, u32 step) {
-    second = !second && is_stub(index) && pairs_stubs() && 2 * (index - first) + 1 < across();
-    return second ? index : index + step;
+    if (!at_stub()) return index + step;
+    second ^= pairs_stubs();
+    stub += second ? 1 : (step << pairs_stubs()) - pairs_stubs();
+    return index;
   }
 
   KL_DEVICE Tile at(u32 index) const {
-    Tile tile{start, 0, end, u32(group)};
-    if (is_stub(index)) tile.row += down() * Rows, tile.column = (((index - first) << pairs_stubs()) + second) * Columns;
-    else place_in_strips<Rows, Columns>(tile, index - first - stubs(), down(), across(), strip);
-    return tile;
+    if (at_stub()) return {start + i32(down()) * Rows, i32(stub) * Columns, end, u32(group)};
+    index -= first;
+    const u32 strip = take_quotient(index, height * across());
+    const u32 column = take_quotient(index, smaller(height, down() - strip * height));
+    return {start + i32(strip * height + index) * Rows, i32(walked_column(strip, column, across())) * Columns, end, u32(group)};
   }
 };
-
-// The blocks that split a sum post their accumulators in their own shared memory, and one adds them in rank order.
-template <class T, int Slabs, int N> KL_DEVICE void post_part(u32 address, const T (&total)[Slabs][N]) {
-  KL_UNROLL for (int i = 0; i < Slabs * N; i += 4) {
-    const T* from = &total[i / N][i % N];
-    const T four[] = {from[0], from[1], from[2], from[3]};
-    store_shared(address + 128 * i, Vector<T, 4>::of(four));
-  }
-}
-
-template <class T, int Slabs, int N> KL_DEVICE void sum_parts(u32 address, int parts, T (&total)[Slabs][N]) {
-  KL_UNROLL for (int i = 0; i < Slabs * N; ++i) total[i / N][i % N] = 0;
-  constexpr int at_once = Slabs * N <= 32 ? 4 : 1;  // a small tile would wait for each block in turn
-  KL_ROLLED for (int first = 0; first < parts; first += at_once) {
-    KL_UNROLL for (int rank = first; rank < first + at_once; ++rank) {
-      KL_UNROLL for (int i = 0; i < Slabs * N; i += 4) {
-        const auto four = load_remote<Vector<T, 4>>(address + 128 * i, smaller(rank, parts - 1));
-        KL_UNROLL for (int e = 0; e < 4; ++e) total[i / N][i % N + e] += at_once == 1 || rank < parts ? four[e] : 0;
-      }
-    }
-  }
-}
 
 KL_DEVICE i32 take_digit(u32& flat, u32 base) {
   const u32 digit = flat % base;

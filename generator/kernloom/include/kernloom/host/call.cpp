@@ -187,7 +187,7 @@ void Call::launch_packed(Function& function, const Launch& geometry, void** argu
          (long long)geometry.threads, (long long)geometry.shared_bytes, shared_limit);
   }
   const i64 blocks = count_of({geometry.cluster[0], geometry.cluster[1], geometry.cluster[2]});
-  if (blocks < 1 || blocks > 8 || x % geometry.cluster[0] || y % geometry.cluster[1] || z % geometry.cluster[2]) {
+  if (blocks < 1 || blocks > max_cluster || x % geometry.cluster[0] || y % geometry.cluster[1] || z % geometry.cluster[2]) {
     fail(KERNLOOM_WRONG_VALUE, "a cluster has 1 to 8 blocks and must divide the grid, [%lld, %lld, %lld]", x, y, z);
   }
   driver::launch(*device_, function, geometry, arguments, stream_);

@@ -6,29 +6,48 @@ namespace kernloom::host {
 namespace {
 
 // Rates on an H100, in microseconds. docs/performance.md says how they were fitted.
-constexpr f64 mma_overhead_columns = 3.5;
-constexpr f64 per_product_byte = 1.049e-7;           // for each row, column and byte of K
-constexpr f64 per_product_byte_when_busy = 0.434e-7;  // more, as the clock falls under full load
-constexpr f64 one_warpgroup_change = -0.242;
-constexpr f64 off_lines_penalty = 2.42;
-constexpr f64 per_byte_into_a_block = 0.699e-5;
-constexpr f64 per_byte_from_busy_l2 = 0.714e-5;
-constexpr f64 cluster_penalty = 0.021;
-constexpr f64 per_result_byte = 4.824e-5;
-constexpr f64 narrow_store_penalty = 0.2;
-constexpr f64 one_warpgroup_store_penalty = 0.08;
-constexpr f64 per_byte_from_memory = 3.403e-7;
-constexpr f64 write_weight = 1.86;
-constexpr f64 exposed_share_of_hidden_epilogue = 0.438;
-constexpr f64 split_start = 0.338, per_split_element = 1.338e-4, per_split_part = 0.393;
-constexpr f64 split_fetch_penalty = 1.436;  // parts read different lines, so L2 merges fewer requests
-constexpr f64 second_reader_penalty = 0.063;
+constexpr f64 mma_overhead_columns = 19.2;
+constexpr f64 per_product_byte = 1.099e-7;  // for each row, column and byte of K
+constexpr f64 busy_penalty = 0.3;           // the clock falls under full load
+constexpr f64 short_tile_penalty = 0.41, tall_tile_penalty = 0.025;
+constexpr f64 off_lines_penalty = 2.85;
+constexpr f64 per_byte_into_a_block = 0.961e-5;
+constexpr f64 per_byte_from_busy_l2 = 0.635e-5;
+constexpr f64 cluster_penalty = 0.035;  // not with block scales, where multicast measures faster
+constexpr f64 per_result_byte = 3.95e-5;
+constexpr f64 narrow_store_penalty = 0.18;
+constexpr f64 per_byte_from_memory = 2.77e-7;
+constexpr f64 write_weight = 1.25;
+constexpr f64 exposed_share_of_hidden_epilogue = 0.21;
+constexpr f64 split_start = 0.182, per_split_element = 1.45e-4, per_split_part = 0.11;
+constexpr f64 second_reader_penalty = 0.058;
 constexpr f64 per_epilogue_operation = 0.35e-5;
 // Over a long run, blocks that share operands can drift too far apart for L2. Narrow tiles then lose up to half their speed.
-constexpr f64 narrow_tile_lines_per_element = 0.0135, drift_penalty = 0.2, drift_microseconds = 1000;
+constexpr f64 narrow_tile_lines_per_element = 0.0135, drift_penalty = 0.53, drift_microseconds = 826;
+
+// Neighbouring multiprocessors merge their reads of a line. The parts of a split sum read different lines, so a cluster
+// fetches faster if it holds the parts of several tiles.
+struct Sharing {
+  int abreast;
+  f64 split_fetch_factor;
+};
+constexpr Sharing sharings[] = {{1, 2.19}, {2, 1.51}, {4, 1.28}};
 
 // A maximum with a soft corner: units that are nearly as busy as the busiest still get in its way.
 f64 bottleneck(f64 a, f64 b, f64 c = 0) { return sqrt(sqrt(a * a * a * a + b * b * b * b + c * c * c * c)); }
+
+u32 strip_for(const Product& product, const Tiling& tiling, int abreast, bool fits_one_wave) {
+  // A wave that spans all the columns would only be cut raggedly.
+  if (tiling.transposed && product.columns <= 3072) return 1;
+  // About 16 blocks in a row land in one group of multiprocessors, whose reads of a line merge. They should form a square.
+  if (fits_one_wave) return larger((tiling.rows > tiling.columns || abreast > 1 ? 2 : 4) / tiling.cluster_rows, 1);
+  return larger(2048 / (tiling.rows * tiling.cluster_rows), 1);
+}
+
+SmallDivider small_divider(u32 divisor) {
+  const Divider wide = divider(divisor);
+  return {u32(wide.divisor), u32((wide.multiplier - 1) >> 32) + 1, u32(wide.shift)};
+}
 
 Estimate work_out(const Device& device, const Product& product, const Tiling& tiling) {
   const int cluster = tiling.cluster_rows * tiling.cluster_columns;
@@ -43,27 +62,32 @@ Estimate work_out(const Device& device, const Product& product, const Tiling& ti
                    (1 + second_reader_penalty * ((product.rows < product.columns ? down : across) > 1));
   const f64 memory = product.batches * (read + write_weight * product.rows * product.columns * tiling.result_bytes) * per_byte_from_memory;
   const f64 elements = tiling.rows * tiling.columns, arithmetic = elements * tiling.epilogue_operations * per_epilogue_operation;
-  const f64 stores = elements * tiling.result_bytes * per_result_byte *
-                     (1 + narrow_store_penalty * (tiling.columns % 32 != 0) + one_warpgroup_store_penalty * (tiling.rows == 64));
+  const f64 stores = elements * tiling.result_bytes * per_result_byte * (1 + narrow_store_penalty * (tiling.columns % 32 != 0));
   const f64 hidden = tiling.pingpong ? stores + arithmetic : tiling.defers ? stores : 0;
   const f64 saved = hidden * (1 - exposed_share_of_hidden_epilogue) + tiling.pingpong * arithmetic * exposed_share_of_hidden_epilogue;
 
+  const f64 idle_multiply = tiling.rows * (width + mma_overhead_columns) * step_bytes * per_product_byte *
+                            (1 + short_tile_penalty * (tiling.rows == 64) + tall_tile_penalty * (tiling.rows == 256));
+  const f64 receive = (rows + columns) * step_bytes * per_byte_into_a_block;
+  const f64 fetched = (rows / tiling.cluster_columns + columns / tiling.cluster_rows) * step_bytes * (1 + off_lines_penalty * product.off_lines);
+
   Estimate best{};
   for (int splits = tiling.least_splits; splits <= tiling.most_splits; ++splits) {
-    const i64 slots = larger(device.clusters[cluster * splits], 1), waves = ceil_div(tiles, slots);
-    if (splits > tiling.least_splits && (waves > (splits == 2 ? 2 : 1) || steps < 2 * splits)) break;
-    const f64 busy = f64(tiles) * cluster * splits / waves / device.multiprocessors;
-    const f64 multiply = tiling.rows * (width + mma_overhead_columns) * step_bytes * (per_product_byte + per_product_byte_when_busy * busy) *
-                         (1 + one_warpgroup_change * (tiling.rows == 64));
-    const f64 fetched = (rows / tiling.cluster_columns + columns / tiling.cluster_rows) * step_bytes * (1 + off_lines_penalty * product.off_lines);
-    const f64 step = bottleneck(multiply, (rows + columns) * step_bytes * per_byte_into_a_block, fetched * (1 + split_fetch_penalty * (splits > 1)) * per_byte_from_busy_l2 * busy) +
-                     cluster_penalty * (cluster > 1) * multiply;
-    const f64 loops = f64(waves) * ceil_div<i64>(steps, splits) * step;
-    const f64 meeting = splits > 1 ? split_start + per_split_element * tiling.rows * width + per_split_part * splits : 0;
-    const f64 time = sqrt(bottleneck(loops * loops, memory * memory)) + waves * (stores + arithmetic + meeting) - (waves - 1) * saved;
-    // No more blocks than the waves need: the idle multiprocessors' power goes to the others.
-    const i64 clusters = splits > 1 ? tiles : product.groups > 1 ? slots : ceil_div(tiles, waves);
-    if (best.blocks == 0 || time < best.microseconds) best = {time, clusters * cluster * splits, splits, keep_in_l2, keep_in_l2};
+    for (const auto [abreast, split_fetch_factor] : sharings) {
+      if (abreast > 1 && (splits == 1 || abreast * splits > max_cluster || abreast > down * across)) break;
+      const i64 slots = larger(device.clusters[cluster * splits * abreast], 1) * abreast, waves = ceil_div(tiles, slots);
+      if (best.blocks && (waves > (splits == 2 ? 2 : 1) || steps < 2 * splits)) continue;
+      const f64 busy = f64(tiles) * cluster * splits / waves / device.multiprocessors;
+      const f64 multiply = idle_multiply * (1 + busy_penalty * busy);
+      const f64 fetch = fetched * (splits > 1 ? split_fetch_factor : 1) * per_byte_from_busy_l2 * busy;
+      const f64 step = bottleneck(multiply, receive, fetch) + cluster_penalty * (cluster > 1 && !tiling.scaled) * multiply;
+      const f64 loops = f64(waves) * ceil_div<i64>(steps, splits) * step;
+      const f64 meeting = splits > 1 ? split_start + per_split_element * tiling.rows * width + per_split_part * splits : 0;
+      const f64 time = sqrt(bottleneck(loops * loops, memory * memory)) + waves * (stores + arithmetic + meeting) - (waves - 1) * saved;
+      // No more blocks than the waves need: the idle multiprocessors' power goes to the others.
+      const i64 clusters = splits > 1 ? ceil_div<i64>(tiles, abreast) * abreast : product.groups > 1 ? slots : ceil_div(tiles, waves);
+      if (!best.blocks || time < best.microseconds) best = {time, clusters * cluster, splits, abreast, keep_in_l2, keep_in_l2};
+    }
   }
   if (down > 1 && across > 1) {
     const f64 narrowness = (1.0 / tiling.rows + 1 / width) / narrow_tile_lines_per_element - 1;
@@ -72,6 +96,10 @@ Estimate work_out(const Device& device, const Product& product, const Tiling& ti
   // The larger operand, if it is read just once, should not push out what is read again.
   if (across == 1 && product.rows > product.columns && tiling.transposed) best.a_policy = evict_first;
   if (down == 1 && product.rows < product.columns) best.b_policy = evict_first;
+  const bool fits_one_wave = product.groups == 1 && down * across * cluster <= device.multiprocessors;
+  best.strip = tiling.strip ? tiling.strip : strip_for(product, tiling, best.abreast, fits_one_wave);
+  // Blocks that start early land wherever there is room, and then neighbours no longer share their reads.
+  best.hands_over = best.splits > 1 || smaller(down, across) <= 2;
   return best;
 }
 
@@ -80,6 +108,13 @@ Estimate work_out(const Device& device, const Product& product, const Tiling& ti
 bool Product::fits_32_bits() const {
   const f64 tiles = f64(batches) * f64(rows / 16 + groups) * f64(columns / 8 + 1);
   return larger(larger(rows, columns), depth) < (i64(1) << 31) - (1 << 16) && tiles < 0x1p31;
+}
+
+TileOrder tile_order(const Product& product, const Tiling& tiling, u32 strip) {
+  const u32 down = ceil_div<i64>(product.rows, tiling.rows * tiling.cluster_rows);
+  const u32 across = ceil_div<i64>(product.columns, tiling.columns * tiling.cluster_columns), height = smaller(strip, down);
+  return {i32(product.rows), i32(product.columns), u32(product.batches) * down * across, across, down / height,
+          small_divider(down * across), small_divider(height * across), small_divider(height), small_divider(down % height)};
 }
 
 Estimate estimate(const Device& device, const Product& product, const Tiling& tiling) {

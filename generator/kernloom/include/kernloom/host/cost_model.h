@@ -19,18 +19,24 @@ struct Tiling {
   int operand_bytes, result_bytes;
   int cluster_rows, cluster_columns;
   int least_splits, most_splits;
-  bool defers, pingpong, transposed;
+  int strip;  // 0 leaves it to the estimate
+  bool defers, pingpong, transposed, scaled;
   int epilogue_operations;
 };
 
 struct Estimate {
   f64 microseconds;
-  i64 blocks;
+  i64 blocks;  // for each part of the sum
   int splits;
+  int abreast;  // tiles in the cluster of a split sum
   u64 a_policy, b_policy;  // for L2
+  u32 strip;
+  bool hands_over;  // the next kernel may start under the last epilogue
 };
 
 // The tiling must have static storage: recent answers are remembered by its address.
 Estimate estimate(const Device& device, const Product& product, const Tiling& tiling);
+
+TileOrder tile_order(const Product& product, const Tiling& tiling, u32 strip);
 
 }  // namespace kernloom::host

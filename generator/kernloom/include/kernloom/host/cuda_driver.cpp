@@ -143,7 +143,7 @@ void describe_device(int ordinal, Device& device) {
   const int multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, ordinal);
   device = {ordinal, architecture_for(ordinal, capability), multiprocessors, capability, {0, multiprocessors}};
   // A cluster stays within one group of multiprocessors, so only the driver knows how many fit.
-  for (int size = 2; size <= 8 && capability == 90; ++size) {
+  for (int size = 2; size <= max_cluster && capability == 90; ++size) {
     const Configuration filling({{size, 1, 1}, CopyJob::threads, architectures[device.architecture].shared_bytes, {size, 1, 1}},
                                 false, nullptr);
     const CUkernel kernel = prepare(device, copy_functions[device.architecture]);

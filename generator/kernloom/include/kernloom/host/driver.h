@@ -20,9 +20,11 @@ struct Architecture {
 // The generated library lists what it was built for, and ends the list with a null name.
 extern const Architecture architectures[];
 
+constexpr int max_cluster = 8;
+
 struct Device {
   int ordinal, architecture, multiprocessors, capability;
-  int clusters[9];  // how many of each size run at once, when a block fills a multiprocessor
+  int clusters[max_cluster + 1];  // how many of each size run at once, when a block fills a multiprocessor
 };
 
 struct Module {

@@ -38,6 +38,13 @@ KL_DEVICE void send_word(u32 address, u32 barrier, u32 rank, u32 word) {
                ::"r"(in_block(address, rank)), "r"(word), "r"(in_block(barrier, rank)) : "memory");
 }
 
+// The same for 16 aligned bytes.
+KL_DEVICE void send_words(u32 address, u32 barrier, u32 rank, const u32 (&words)[4]) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];"
+               ::"r"(in_block(address, rank)), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]),
+               "r"(in_block(barrier, rank)) : "memory");
+}
+
 // Makes this thread's writes to shared memory visible to TMA and wgmma.
 KL_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -68,6 +75,11 @@ KL_DEVICE void tma_multicast(u32 to, const CUtensorMap& map, const i32 (&at)[Ran
   KL_TMA("cp.async.bulk.tensor.",
          ".shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint [%6], ",
          ", [%7], %8, %9;", "r"(to), "r"(barrier), "h"(blocks), "l"(policy));
+}
+
+// Into L2 only.
+template <int Rank> KL_DEVICE void tma_prefetch(const CUtensorMap& map, const i32 (&at)[Rank]) {
+  KL_TMA("cp.async.bulk.prefetch.tensor.", ".L2.global.L2::cache_hint ", ", %6;", "l"(keep_in_l2));
 }
 
 template <int Rank> KL_DEVICE void tma_store(const CUtensorMap& map, const i32 (&at)[Rank], u32 from) {

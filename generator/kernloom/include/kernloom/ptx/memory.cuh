@@ -85,13 +85,6 @@ KL_DEVICE u32 in_block(u32 address, u32 rank) {
   return address;
 }
 
-template <class T> KL_DEVICE T load_remote(u32 address, u32 rank) {
-  uint4 bits;
-  asm volatile("ld.shared::cluster.v4.b32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w) : "r"(in_block(address, rank)));
-  return bit_cast<T>(bits);
-}
-
 // cp.async: copies `bytes` of 16 and fills the rest with zeros.
 KL_DEVICE void copy_async(u32 to, const void* from, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");

@@ -16,7 +16,7 @@ constexpr u32 shared_start = 1024;  // not zero, so that an offset mistaken for 
 enum class Use { read, write, point };
 
 void* global(const void* address, u64 bytes, Use use, u64 alignment);
-u8* shared(u32 address, u32 bytes, Use use, int rank = -1);
+u8* shared(u32 address, u32 bytes, Use use);
 u32 cluster_rank();
 
 // Every live lane of the warp posts up to 8 words, and gets what all 32 posted.

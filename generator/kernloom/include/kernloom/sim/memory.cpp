@@ -38,8 +38,8 @@ u8* shared_in(Block& block, u32 address, u32 bytes, u32 alignment, const char* o
   return block.shared + (address - shared_start);
 }
 
-u8* shared(u32 address, u32 bytes, Use use, int rank) {
-  Block& block = block_of(rank, "a load");
+u8* shared(u32 address, u32 bytes, Use use) {
+  Block& block = *machine.current->block;
   const u32 offset = address - shared_start;
   if (use == Use::point) return shared_in(block, address, bytes, 1, "an access");
   u8* data = shared_in(block, address, bytes, bytes, use == Use::read ? "a load" : "a store");

@@ -16,6 +16,10 @@ inline void fence_async_proxy() {}
 inline void prefetch_map(const CUtensorMap&) {}
 inline void barrier_expect(u32 barrier, int bytes) { sim::barrier_arrive(barrier, -1, bytes); }
 
+inline void send_words(u32 address, u32 barrier, u32 rank, const u32 (&words)[4]) {
+  for (int i = 0; i < 4; ++i) send_word(address + 4 * i, barrier, rank, words[i]);
+}
+
 inline void barrier_arrive(u32 barrier, bool condition = true) {
   if (condition) sim::barrier_arrive(barrier, -1, 0);
 }
@@ -33,6 +37,7 @@ void tma_multicast(u32 to, const CUtensorMap& map, const i32 (&at)[Rank], u32 ba
   sim::tma_load(to, map, at, Rank, barrier, blocks);
 }
 
+template <int Rank> void tma_prefetch(const CUtensorMap&, const i32 (&)[Rank]) {}
 template <int Rank> void tma_store(const CUtensorMap& map, const i32 (&at)[Rank], u32 from) { sim::tma_store(map, at, Rank, from, false); }
 template <int Rank> void tma_add(const CUtensorMap& map, const i32 (&at)[Rank], u32 from) { sim::tma_store(map, at, Rank, from, true); }
 template <int Pending> void tma_wait() { sim::tma_wait(Pending); }

@@ -48,7 +48,6 @@ template <class T> T atomic_add_shared(u32 address, T value) {
   return before;
 }
 
-template <class T> T load_remote(u32 address, u32 rank) { return *reinterpret_cast<T*>(sim::shared(address, 16, sim::Use::read, rank)); }
 
 using sim::copy_async;
 using sim::copy_commit;
