@@ -26,7 +26,8 @@ _COARSE_SWAPPED = ((64, 16), (64, 32), (128, 32))
 def _hopper_menu(problem: Matmul) -> Iterator[Schedule]:
     depth, share = natural_depth(problem), 1 << (len(problem.sums) - 1).bit_length()
     promotes = any(total.block or total.a.dtype in FP8 for total in problem.sums)
-    plain = share == 1 and not promotes and problem.sums[0].b.k_major and not problem.group
+    plain = share == 1 and not promotes and not problem.group
+    any_width = plain and problem.sums[0].b.k_major  # a transposed operand is fast only in multiples of 64
 
     def tiling(rows: int, columns: int, cluster: tuple[int, int] = (1, 1), swap: bool = False) -> Schedule:
         deep = rows + columns <= 128 or columns <= 32
@@ -37,9 +38,9 @@ def _hopper_menu(problem: Matmul) -> Iterator[Schedule]:
             swap=swap,
         )
 
-    yield from (tiling(*shape) for shape in (*_GENERAL, *(_FINE if plain else _COARSE)))
+    yield from (tiling(*shape) for shape in (*_GENERAL, *(_FINE if any_width else _COARSE)))
     yield tiling(128, 256, cluster=(1, 2) if problem.group else (2, 1))
-    if plain:
+    if any_width:
         yield tiling(256, 176, cluster=(1, 2))
         yield Schedule(tile=(128, 192, depth), pingpong=True)
     if not problem.group and problem.sums[0].a.k_major:

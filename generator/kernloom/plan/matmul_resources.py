@@ -116,7 +116,8 @@ def plan_warpgroups(option: MatmulOption, schedule: Schedule, target: Target, ma
             " `pingpong` and groups"
         )
         raise schedule.refuse("split_k", message)
-    option.splits = (schedule.split_k or 1, schedule.split_k or (MAX_CLUSTER if may_split and can_split else 1))
+    may_split &= can_split and registers + held * option.defer < 192  # beyond that, the code for it would spill
+    option.splits = (schedule.split_k or 1, schedule.split_k or (MAX_CLUSTER if may_split else 1))
     option.epilogue = epilogue_for(
         option.problem, schedule, math.gcd(columns, 32 if option.defer else 64), target, columns
     )
