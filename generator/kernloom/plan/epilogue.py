@@ -58,12 +58,15 @@ class Epilogue:
         )
 
     @property
+    def stray_reads(self) -> int:
+        """Of single elements, which nothing fetches early."""
+        return len(find("read", *(output.value for output in self.outputs)))
+
+    @property
     def operations(self) -> int:
         """A rough count for each element."""
         nodes = walk(*(output.value for output in self.outputs))
-        return sum(3 * BUILTINS[e.op].ulps - 2 if e.op in BUILTINS else 8 * (e.op == "read") for e in nodes) + 8 * len(
-            self.tiles
-        )
+        return sum(3 * BUILTINS[e.op].ulps - 2 for e in nodes if e.op in BUILTINS)
 
     @property
     def piece_columns(self) -> int:

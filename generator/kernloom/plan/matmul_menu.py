@@ -74,7 +74,9 @@ class MatmulProblem:
         for candidate in (_hopper_menu if target.arch.hopper else _portable_menu)(self.matmul):
             with suppress(SpecError):  # a wide epilogue leaves no room for the larger tiles
                 option = plan_tiling(self.matmul, candidate, target, may_split=True)
-                options[option.name] = option
+                # A wide swapped tile would read a residual element by element, and across its rows.
+                if not (option.swap and option.tile[1] > 96 and option.epilogue.stray_reads):
+                    options[option.name] = option
         return list(options.values())[: 1 if target.only_fallback else None]
 
 

@@ -62,6 +62,7 @@ class MatmulOption(Option):
     swap: bool = False
     pingpong: bool = False
     defer: bool = False
+    preloads: bool = False  # the tiles that the epilogue reads come into registers under the main loop
     cluster: tuple[int, int] = (1, 1)
     splits: tuple[int, int] = (1, 1)  # the least and the most; the call chooses
     buffers: int = 0  # for staging, in each warp
@@ -76,6 +77,11 @@ class MatmulOption(Option):
     def has_stubs(self) -> bool:
         """Whether the second warpgroup sits out a tile whose group ends before its rows."""
         return bool(self.problem.group) and self.warpgroups == 2 and not self.pingpong
+
+    @property
+    def read_operations(self) -> int:
+        """What the epilogue's reads cost for each element, as measured in arithmetic operations."""
+        return 100 * self.epilogue.stray_reads + (8 if self.preloads else 36) * len(self.epilogue.tiles)
 
     @property
     def row_mask(self) -> int:

@@ -1,10 +1,12 @@
 """Shares a matmul's tile among warps, and fits it into registers and shared memory."""
 
 import math
+from collections.abc import Iterable
 
 from kernloom.faults import refuse
 from kernloom.hardware.architectures import MAX_CLUSTER
 from kernloom.hardware.dtypes import F32
+from kernloom.language.tree import Tensor
 from kernloom.plan.epilogue import Epilogue, plan_epilogue
 from kernloom.plan.matmul import Matmul
 from kernloom.plan.matmul_option import MatmulOption
@@ -16,6 +18,7 @@ from kernloom.plan.operands import (
 from kernloom.spec.model import Schedule
 
 _MAX_ACCUMULATORS = {1: 208, 2: 208, 3: 128}  # by warpgroups
+_MAX_WITH_EXTRAS = 192  # with deferred results or preloaded tiles; at this many, the code for a split sum would spill
 
 
 def epilogue_for(problem: Matmul, schedule: Schedule, piece: int, target: Target, tile_columns: int) -> Epilogue:
@@ -98,29 +101,12 @@ def plan_warpgroups(option: MatmulOption, schedule: Schedule, target: Target, ma
             f" and at most {min(limit, registers - 1)} fit"
         )
         raise schedule.refuse("tile mma", message, "use a smaller tile")
-    held = option.slabs * columns * sum(max(2, store.target.dtype.bytes) for store in option.stores) // 8
-    promotes = any(phase.promotes for phase in option.phases)
-    can_defer = registers + held <= min(limit, 192) and not (option.pingpong or promotes or (schedule.split_k or 1) > 1)
-    if schedule.defer and not can_defer:
-        message = (
-            f"`defer` needs {registers + held} registers a thread, of at most 192, and excludes pingpong,"
-            " split_k and fp8 promotion"
-        )
-        raise schedule.refuse("defer", message)
-    pays = registers >= 128 or (registers >= 80 and option.warpgroups == 2 and 2 * held <= registers)
-    option.defer = can_defer and (pays if schedule.defer is None else schedule.defer)
-    can_split = option.cluster == (1, 1) and not (option.pingpong or option.problem.group)
-    if (schedule.split_k or 1) > 1 and (not can_split or (schedule.split_k or 1) > MAX_CLUSTER):
-        message = (
-            f"the parts of a split sum form a cluster, so `split_k` is at most {MAX_CLUSTER}, and excludes `cluster`,"
-            " `pingpong` and groups"
-        )
-        raise schedule.refuse("split_k", message)
-    may_split &= can_split and registers + held * option.defer < 192  # beyond that, the code for it would spill
-    option.splits = (schedule.split_k or 1, schedule.split_k or (MAX_CLUSTER if may_split else 1))
-    option.epilogue = epilogue_for(
-        option.problem, schedule, math.gcd(columns, 32 if option.defer else 64), target, columns
-    )
+    spare = min(limit, _MAX_WITH_EXTRAS) - registers
+    held = _plan_defer(option, schedule, registers, spare)
+    piece = math.gcd(columns, 32 if option.defer else 64)
+    option.epilogue = epilogue_for(option.problem, schedule, piece, target, columns)
+    loaded = _plan_preload(option, schedule, spare)
+    _plan_splits(option, schedule, may_split and registers + max(held, loaded) < _MAX_WITH_EXTRAS)
     scaled = [phase for phase in option.phases if phase.scaled]
     counts = (rows + columns if phase.scale_columns == 1 else rows * columns // phase.scale_columns for phase in scaled)
     option.scale_bytes = F32.bytes * max(counts, default=0)
@@ -130,6 +116,46 @@ def plan_warpgroups(option: MatmulOption, schedule: Schedule, target: Target, ma
         3: (32, 160),
     }[option.warpgroups]
     _plan_shared_memory(option, schedule, target, warp_bytes=totals * 4 * 32)
+
+
+def _registers_for(option: MatmulOption, tensors: Iterable[Tensor]) -> int:
+    """That a thread needs for its part of a tile of each."""
+    return option.slabs * option.tile[1] * sum(max(2, tensor.dtype.bytes) for tensor in tensors) // 8
+
+
+def _plan_defer(option: MatmulOption, schedule: Schedule, registers: int, spare: int) -> int:
+    """Returns the registers that it takes."""
+    held = _registers_for(option, (store.target for store in option.stores))
+    promotes = any(phase.promotes for phase in option.phases)
+    can_defer = held <= spare and not (option.pingpong or promotes or (schedule.split_k or 1) > 1)
+    if schedule.defer and not can_defer:
+        message = (
+            f"`defer` needs {registers + held} registers a thread, of at most {registers + spare}, and excludes"
+            " pingpong, split_k and fp8 promotion"
+        )
+        raise schedule.refuse("defer", message)
+    pays = registers >= 128 or (registers >= 80 and option.warpgroups == 2 and 2 * held <= registers)
+    option.defer = can_defer and (pays if schedule.defer is None else schedule.defer)
+    return held * option.defer
+
+
+def _plan_preload(option: MatmulOption, schedule: Schedule, spare: int) -> int:
+    """Returns the registers that it takes."""
+    loaded = _registers_for(option, (view.tensor for view in option.epilogue.tiles.values()))
+    is_tight = option.warpgroups == 3 or (schedule.split_k or 1) > 1
+    option.preloads = 0 < loaded <= spare - 16 * is_tight and not option.pingpong
+    return loaded * option.preloads
+
+
+def _plan_splits(option: MatmulOption, schedule: Schedule, may_split: bool) -> None:
+    can_split = option.cluster == (1, 1) and not (option.pingpong or option.problem.group)
+    if (schedule.split_k or 1) > 1 and (not can_split or (schedule.split_k or 1) > MAX_CLUSTER):
+        message = (
+            f"the parts of a split sum form a cluster, so `split_k` is at most {MAX_CLUSTER}, and excludes `cluster`,"
+            " `pingpong` and groups"
+        )
+        raise schedule.refuse("split_k", message)
+    option.splits = (schedule.split_k or 1, schedule.split_k or (MAX_CLUSTER if may_split and can_split else 1))
 
 
 def _fit_splits(option: MatmulOption, schedule: Schedule, ring_bytes: int, warp_bytes: int) -> None:

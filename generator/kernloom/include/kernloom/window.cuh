@@ -28,6 +28,22 @@ template <class T> KL_DEVICE Vector<T, 2> load_pair(const Window& window, Outer 
   return pair;
 }
 
+// The same for a warp's 16 rows of 4 * Pairs columns, in the order of an accumulator.
+template <class T, int Pairs>
+KL_DEVICE void load_pairs(Vector<T, 2> (&pairs)[Pairs], const Window& window, Outer outer, i32 row, i32 column) {
+  row += lane_index() / 4, column += lane_index() % 4 * 2;
+  const u8* starts[2];
+  i32 columns_left[2];
+  KL_UNROLL for (int r = 0; r < 2; ++r) {
+    starts[r] = row_start(window, outer, row + 8 * r) + i64(column) * sizeof(T);
+    columns_left[r] = row + 8 * r < window.rows ? window.columns - column : 0;
+  }
+  KL_UNROLL for (int j = 0; j < Pairs; ++j) {
+    pairs[j] = {};
+    if (j / 2 * 8 < columns_left[j % 2]) pairs[j] = load_global<Vector<T, 2>>(starts[j % 2] + j / 2 * 8 * sizeof(T));
+  }
+}
+
 // Asks L2 for a warp's 16 rows of `Columns` columns.
 template <class T, int Columns> KL_DEVICE void prefetch_rows(const Window& window, Outer outer, i32 row, i32 column) {
   row += lane_index() % 16;

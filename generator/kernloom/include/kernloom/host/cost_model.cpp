@@ -62,6 +62,7 @@ Estimate work_out(const Device& device, const Product& product, const Tiling& ti
                    (1 + second_reader_penalty * ((product.rows < product.columns ? down : across) > 1));
   const f64 memory = product.batches * (read + write_weight * product.rows * product.columns * tiling.result_bytes) * per_byte_from_memory;
   const f64 elements = tiling.rows * tiling.columns, arithmetic = elements * tiling.epilogue_operations * per_epilogue_operation;
+  const f64 reads = elements * tiling.read_operations * per_epilogue_operation;
   const f64 stores = elements * tiling.result_bytes * per_result_byte * (1 + narrow_store_penalty * (tiling.columns % 32 != 0));
   const f64 hidden = tiling.pingpong ? stores + arithmetic : tiling.defers ? stores : 0;
   const f64 saved = hidden * (1 - exposed_share_of_hidden_epilogue) + tiling.pingpong * arithmetic * exposed_share_of_hidden_epilogue;
@@ -83,7 +84,7 @@ Estimate work_out(const Device& device, const Product& product, const Tiling& ti
       const f64 step = bottleneck(multiply, receive, fetch) + cluster_penalty * (cluster > 1 && !tiling.scaled) * multiply;
       const f64 loops = f64(waves) * ceil_div<i64>(steps, splits) * step;
       const f64 meeting = splits > 1 ? split_start + per_split_element * tiling.rows * width + per_split_part * splits : 0;
-      const f64 time = sqrt(bottleneck(loops * loops, memory * memory)) + waves * (stores + arithmetic + meeting) - (waves - 1) * saved;
+      const f64 time = sqrt(bottleneck(loops * loops, memory * memory)) + waves * (stores + arithmetic + reads + meeting) - (waves - 1) * saved;
       // No more blocks than the waves need: the idle multiprocessors' power goes to the others.
       const i64 clusters = splits > 1 ? ceil_div<i64>(tiles, abreast) * abreast : product.groups > 1 ? slots : ceil_div(tiles, waves);
       if (!best.blocks || time < best.microseconds) best = {time, clusters * cluster, splits, abreast, keep_in_l2, keep_in_l2};

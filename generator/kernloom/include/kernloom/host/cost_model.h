@@ -21,7 +21,7 @@ struct Tiling {
   int least_splits, most_splits;
   int strip;  // 0 leaves it to the estimate
   bool defers, pingpong, transposed, scaled;
-  int epilogue_operations;
+  int epilogue_operations, read_operations;  // for each element
 };
 
 struct Estimate {
