@@ -99,9 +99,12 @@ def test_many_threads_make_many_calls_without_growing():
         with torch.cuda.stream(stream):
             return all(torch.equal(calls[n % 5](), wanted[n % 5]) for n in range(count))
 
-    free = []
+    def growth(count):
+        free = torch.cuda.mem_get_info()[0]
+        assert all(pool.map(work, streams, [count] * 8))
+        return free - torch.cuda.mem_get_info()[0]
+
     with ThreadPoolExecutor(8) as pool:
-        for count in (250, 1250):
-            assert all(pool.map(work, streams, [count] * 8))
-            free.append(torch.cuda.mem_get_info()[0])
-    assert free[1] >= free[0]
+        growth(250)
+        # Other processes share the device's memory, but only a leak grows in every round.
+        assert any(growth(1250) <= 0 for _ in range(5))

@@ -45,8 +45,9 @@ u32 strip_for(const Product& product, const Tiling& tiling, int abreast, bool fi
 }
 
 SmallDivider small_divider(u32 divisor) {
-  const Divider wide = divider(divisor);
-  return {u32(wide.divisor), u32((wide.multiplier - 1) >> 32) + 1, u32(wide.shift)};
+  if (divisor <= 1) return {1, 0, 0};
+  const u32 shift = 32 - __builtin_clz(divisor - 1);
+  return {divisor, u32((((u64(1) << shift) - divisor) << 32) / divisor) + 1, shift};
 }
 
 Estimate work_out(const Device& device, const Product& product, const Tiling& tiling) {
