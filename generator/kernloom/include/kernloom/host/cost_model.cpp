@@ -1,6 +1,5 @@
 #include <kernloom/host/cost_model.h>
 #include <math.h>
-#include <string.h>
 
 namespace kernloom::host {
 namespace {
@@ -119,18 +118,18 @@ TileOrder tile_order(const Product& product, const Tiling& tiling, u32 strip) {
           small_divider(down * across), small_divider(height * across), small_divider(height), small_divider(down % height)};
 }
 
-Estimate estimate(const Device& device, const Product& product, const Tiling& tiling) {
-  struct Answer {
-    const Device* device;
-    const Tiling* tiling;
-    Product product;
-    Estimate estimate;
-  };
-  static thread_local Answer recent[1024];
+Estimator::Estimator(const Device& device, const Product& product) : device_(device), product_(product) {
+  static thread_local Answer recent[remembered];
   const u64 sizes = (u64(product.rows) * 31 + product.columns) * 31 + product.depth + product.batches;
-  Answer& answer = recent[((sizes * 0x9e3779b97f4a7c15 >> 40) + uintptr_t(&tiling) / 32) % 1024];
-  if (answer.device != &device || answer.tiling != &tiling || memcmp(&answer.product, &product, sizeof product)) {
-    answer = {&device, &tiling, product, work_out(device, product, tiling)};
+  recent_ = recent, first_slot_ = sizes * 0x9e3779b97f4a7c15 >> 40;
+}
+
+const Estimate& Estimator::estimate(const Tiling& tiling) const {
+  Answer& answer = recent_[(first_slot_ + uintptr_t(&tiling) / 32) % remembered];
+  const Product &a = answer.product, &b = product_;
+  if (answer.device != &device_ || answer.tiling != &tiling || a.batches != b.batches || a.rows != b.rows ||
+      a.columns != b.columns || a.depth != b.depth || a.groups != b.groups || a.off_lines != b.off_lines) {
+    answer = {&device_, &tiling, product_, work_out(device_, product_, tiling)};
   }
   return answer.estimate;
 }

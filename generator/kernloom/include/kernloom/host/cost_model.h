@@ -34,8 +34,27 @@ struct Estimate {
   bool hands_over;  // the next kernel may start under the last epilogue
 };
 
-// The tiling must have static storage: recent answers are remembered by its address.
-Estimate estimate(const Device& device, const Product& product, const Tiling& tiling);
+// Every call asks about some twenty tilings, so each thread remembers its recent answers.
+class Estimator {
+ public:
+  Estimator(const Device& device, const Product& product);
+  // The tiling must have static storage. The answer lasts until the next question.
+  const Estimate& estimate(const Tiling& tiling) const;
+
+ private:
+  struct Answer {
+    const Device* device;
+    const Tiling* tiling;
+    Product product;
+    Estimate estimate;
+  };
+  static constexpr int remembered = 1024;
+
+  const Device& device_;
+  const Product& product_;
+  Answer* recent_;
+  u64 first_slot_;
+};
 
 TileOrder tile_order(const Product& product, const Tiling& tiling, u32 strip);
 
