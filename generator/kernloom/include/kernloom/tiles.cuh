@@ -38,7 +38,7 @@ template <int Rows, int Columns> struct DenseTiles : TileOrder {
 // Rows are cut into groups by `ends`; those past the last end form one more group. Indices must be asked in order.
 // With `Stubs`, a group's last tiles cost less if they are at most half full. They are then counted apart from the others
 // and dealt from the last block down, so that no block gets more than its share. In a long run they are dealt in pairs.
-template <int Rows, int Columns, bool Stubs, class End, int Cluster = 1> struct GroupedTiles {
+template <int Rows, int Columns, bool Stubs, class End, int Cluster> struct GroupedTiles {
   const Tensor<End, 1>& ends;
   i32 rows, columns;
   u32 height;  // of a strip

@@ -48,7 +48,6 @@ template <class T> T atomic_add_shared(u32 address, T value) {
   return before;
 }
 
-
 using sim::copy_async;
 using sim::copy_commit;
 inline void copy_async_or_zeros(u32 to, const void* from, bool copies) { copy_async(to, from, 16 * copies); }
