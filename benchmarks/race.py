@@ -3,6 +3,7 @@
     python benchmarks/race.py                  every line of workloads.tsv
     python benchmarks/race.py rows attention   the lines whose family or kernel is one of these
     python benchmarks/race.py --random 30      `linear` at seeded random sizes
+    python benchmarks/race.py --against DIR    the peer is the same kernel of another build, such as a release's `out`
 
     kernloom build benchmarks/convolution.yaml --out out/convolution
     python benchmarks/race.py convolution --out out/convolution
@@ -14,7 +15,7 @@ A ratio is the peer's time over ours, so above 1 is a win. It needs PyTorch, a G
 
 import argparse
 import csv
-import importlib
+import importlib.util
 import json
 import random
 import statistics
@@ -30,6 +31,7 @@ from method import Graph, Result, argument_sets, duel
 
 HERE = Path(__file__).parent
 OTHER_BUILDS = {"portable", "convolution", "scans"}  # families that the examples' own library does not serve
+NO_SLOWER = "0.99"  # the bar against another build
 
 
 def listed_workloads() -> list[dict[str, str]]:
@@ -47,11 +49,23 @@ def random_workloads(count: int, seed: int) -> list[dict[str, str]]:
     return [{"family": "random", "kernel": "linear", "sizes": each, "bar": "0.85"} for each in sizes]
 
 
+def import_build(out: Path, alias: str) -> ModuleType:
+    """Every build's package is called `kernels`, so each of two needs another name."""
+    spec = importlib.util.spec_from_file_location(alias, out / "python/kernels/__init__.py")
+    sys.modules[alias] = package = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(package)
+    return package
+
+
 def contest_for(kernels: ModuleType, workload: dict[str, str]) -> peers.Contest:
     name = workload["kernel"]
     sizes = {key: json.loads(value) for key, value in (word.split("=") for word in workload["sizes"].split())}
     extra = {"batched": kernels.attention} if name == "packed_attention" else {}
     return (getattr(peers, name, None) or getattr(sequence_peers, name))(getattr(kernels, name), **sizes, **extra)
+
+
+def between_builds(ours: peers.Contest, other: peers.Contest) -> peers.Contest:
+    return peers.Contest("the other build", ours.make, ours.ours, other.ours, tolerance=ours.tolerance)
 
 
 def worst_difference(contest: peers.Contest, arguments: Any) -> float:
@@ -83,11 +97,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("only", nargs="*", help="families or kernels")
     parser.add_argument("--out", type=Path, default=HERE.parent / "out", help="the build to race")
+    parser.add_argument("--against", type=Path, metavar="DIR", help="a build to race in place of the peers")
     parser.add_argument("--random", type=int, metavar="COUNT")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    sys.path.insert(0, str(options.out / "python"))
-    kernels = importlib.import_module("kernels")
+    kernels = import_build(options.out, "kernels")
+    other = options.against and import_build(options.against, "other_kernels")
     workloads = random_workloads(options.random, options.seed) if options.random else listed_workloads()
     wanted = set(options.only) or {workload["family"] for workload in workloads} - OTHER_BUILDS
     torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
@@ -98,17 +113,17 @@ def main() -> int:
         if workload["family"] not in wanted and (workload["kernel"] not in wanted or workload["family"] == "portable"):
             continue
         contest, row = contest_for(kernels, workload), f"| {workload['kernel']} | {workload['sizes']} |"
+        bar = workload["bar"]
+        if other:
+            contest, bar = between_builds(contest, contest_for(other, workload)), NO_SLOWER
         try:
             result, control = race(contest)
         except AssertionError as error:
             print(row, f"WRONG: {error} |", flush=True)
             wrong += 1
             continue
-        missed = " **missed**" * (result.ratio < float(workload["bar"] or 0))
-        figures = (
-            f"{result.peer_us:.1f} | {result.ours_us:.1f} | {result.ratio:.3f}{missed} | {workload['bar']} |"
-            f" {control:.3f}"
-        )
+        missed = " **missed**" * (result.ratio < float(bar or 0))
+        figures = f"{result.peer_us:.1f} | {result.ours_us:.1f} | {result.ratio:.3f}{missed} | {bar} | {control:.3f}"
         print(row, f"{contest.peer_name} | {figures} |", flush=True)
         ratios.append(result.ratio)
         torch.cuda.empty_cache()
