@@ -59,8 +59,11 @@ def convolution(writer):
     own, summed = [*groups, column, *taps.values(), channel], [channel, *taps.values()]
     if writer.chance(0.2):  # depthwise
         own, summed, result = [channel, *taps.values()], summed[1:], axes
-    elif writer.chance(0.15):  # the gradient for the weights
-        own, summed, result = result, others, [column, *taps.values(), channel]
+    elif writer.chance(0.2):  # the gradient for the weights
+        own, summed = result, [index for index in others if index not in groups]
+        result = [*groups, column, *taps.values(), channel]
+        if not groups and writer.chance(0.3):  # of a depthwise one
+            own, result = axes, [channel, *taps.values()]
     elif writer.chance(0.3):
         result = writer.rng.sample(result, len(result))
     total = writer.reduced("sum", Term("{} * {}", (image, writer.operand(dtype, own)), kind), summed)

@@ -41,6 +41,9 @@ SEVERAL_LAUNCHES = {
     "batch_norm_channels_last": ["convolution", "reduce"],
     "weight_gradient": ["convolution", "reduce"],
     "weight_gradient_channels_first": ["map", "map", "convolution", "reduce"],
+    "grouped_weight_gradient": ["map", "convolution", "reduce"],
+    "weight_gradient_with_a_group_axis": ["map", "map", "convolution", "reduce"],
+    "depthwise_weight_gradient": ["map", "map", "convolution", "reduce"],
     "depthwise_channels_last": ["convolution", "reduce"],
 }
 # Beyond what `check` affords: several tiles along each axis, and patches that are filled many times.
@@ -60,6 +63,10 @@ LARGE_CALLS = [
     ("input_gradient_of_a_volume", Sizes(D=5, H=6, W=9, C=104)),
     ("weight_gradient", Sizes(B=7, H=27, W=19, P=14, Q=17, C=70, O=24, STRIDE=2)),
     ("weight_gradient", Sizes(B=2, H=100, W=9, P=10, Q=9, C=3, O=9, STRIDE=11)),
+    ("grouped_weight_gradient", Sizes(B=3, L=900, P=450, G=37, K=4, N=3)),
+    ("grouped_weight_gradient", Sizes(B=2, L=90, P=45, G=3, K=72, N=80)),
+    ("weight_gradient_with_a_group_axis", Sizes(B=2, L=70, G=19, K=11, N=5)),
+    ("depthwise_weight_gradient", Sizes(B=3, C=150, H=21, W=19)),
     ("depthwise", Sizes(B=3, C=75, H=40, W=70, R=31, STRIDE=2)),
 ]
 LINE = "sum(x[b, i + r, c] * w[o, r, c] for r in range(3) for c in range(C))"
@@ -189,7 +196,7 @@ def test_large_calls_are_right(name, sizes, target):
 @pytest.mark.parametrize(("target", "arch"), [("sim", "sm_80"), pytest.param("cuda", "sm_90", marks=needs_gpu)])
 @pytest.mark.thorough
 def test_without_wgmma(target, arch):
-    names = ("any_window", "transposed", "pooled", "bytes", "weight_gradient")
+    names = ("any_window", "transposed", "pooled", "bytes", "weight_gradient", "grouped_weight_gradient")
     library = library_of(import_built(built_folder(CONVOLUTIONS, target, arch, only=names)))
     calls = [
         *(call for call in LARGE_CALLS[:2] + LARGE_CALLS[6:] if call[0] in names),

@@ -208,6 +208,23 @@ kernels:
     updates: {dw: "f32[O, C, R]"}
     compute: dw[o, c, r] += sum(bf16(x[b, c, i + r - R // 2]) * bf16(2 * dy[b, o, i]) for b in range(B) for i in range(L))
 
+  grouped_weight_gradient:
+    inputs: {x: "bf16[B, L, G * K]", dy: "bf16[B, P, G * N]", G: size}
+    outputs: {dw: "f32[G * N, 3, K]"}
+    compute: dw[o, r, c] = sum(dy[b, i, o] * x[b, 2 * i + r - 1, o // N * K + c] for b in range(B) for i in range(P))
+
+  weight_gradient_with_a_group_axis:
+    inputs: {x: "f16[G, B, K, L]", dy: "f16[B, G, N, L]"}
+    outputs: {dw: "f32[K, G, N, 9]"}
+    compute: dw[c, g, o, r] = sum(dy[b, g, o, i] * x[g, b, c, i + r] for b in range(B) for i in range(L))
+
+  depthwise_weight_gradient:
+    inputs: {x: "bf16[B, C, H, W]", dy: "bf16[B, C, H, W]"}
+    outputs: {dw: "bf16[C, 3, 3]"}
+    compute: |
+      dw[c, r, s] = sum(dy[b, c, i, j] * bf16(relu(x[b, c, i + r - 1, j + s - 1]))
+                        for b in range(B) for i in range(H) for j in range(W))
+
   depthwise:
     inputs: {x: "bf16[B, C, H, W]", w: "bf16[C, 1, R, 3]", bias: "bf16[C]", STRIDE: size}
     outputs:

@@ -16,7 +16,7 @@ from kernloom.language.builtins import BUILTINS
 from kernloom.language.kinds import Form, Op, Reducer
 from kernloom.language.tree import Expr, Statement, Tensor, accesses, find, free_indices, walk
 from kernloom.plan.factors import has_two_sides
-from kernloom.plan.lanes import steps_along
+from kernloom.plan.lanes import runs_across, steps_along
 from kernloom.plan.limits import limited
 from kernloom.spec.model import Role
 
@@ -138,13 +138,13 @@ def _is_vector_read(read: Expr, fastest: Expr) -> bool:
     return steps_along(last, fastest) and not any(subscript.uses(fastest) for subscript in outer)
 
 
-def _load_operations(read: Expr, fastest: Expr) -> float:
+def _load_operations(read: Expr, fastest: Expr, in_a_map: bool) -> float:
     address = 2 + 2 * len(read.args)
     if not read.uses(fastest):
         return address / _LANES
     if _is_vector_read(read, fastest):
         return 1 + address / _LANES
-    if all(subscript.op is Form.INDEX for subscript in read.args):
+    if (in_a_map and runs_across(read, fastest)) or all(subscript.op is Form.INDEX for subscript in read.args):
         return _STAGED_LOAD
     across_rows = any(subscript.uses(fastest) for subscript in read.args[:-1])
     return 2 * address + _UNCOALESCED_LOAD * across_rows
@@ -163,7 +163,7 @@ def operations_at_a_point(roots: Sequence[Expr], fastest: Expr | None = None, ro
     total = 0.0
     for expr in (each for each in nodes if each.free):
         if expr.op is Form.READ:
-            count = _load_operations(expr, fastest)
+            count = _load_operations(expr, fastest, in_a_map=row is not None)
         else:
             count = instructions(expr) / (1 if expr in per_element and expr.uses(fastest) else _LANES)
         total += count / _ROWS if row and not expr.uses(row) else count
@@ -205,11 +205,8 @@ def scalar_reads(statement: Statement) -> list[Expr]:
     value = statement.value
     fastest = [_fastest_index(value)] if value.op is Form.REDUCE else statement.indices[-1:]
     reads = [read for read in find(Form.READ, value) if read.uses(*fastest)]
-    return [
-        read
-        for read in reads
-        if _load_operations(read, fastest[0]) > _STAGED_LOAD and not _is_vector_read(read, fastest[0])
-    ]
+    costly = [read for read in reads if _load_operations(read, fastest[0], value.op is not Form.REDUCE) > _STAGED_LOAD]
+    return [read for read in costly if not _is_vector_read(read, fastest[0])]
 
 
 def _attention_work(reductions: list[Expr], sizes: Sizes) -> Work:

@@ -132,6 +132,16 @@ def steps_along(subscript: Expr, index: Expr) -> bool:
     return polynomial(subscript).terms.get((index,)) == 1
 
 
+def runs_across(read: Expr, index: Expr) -> bool:
+    """Whether the index picks the read's line, and another index runs along it, so that a tile can turn them."""
+    if len(read.args) < 2 or read.tensor.dtype.is_packed:
+        return False
+    *outer, last = read.args
+    is_own = last.op is Form.INDEX and not any(subscript.uses(last) for subscript in outer)
+    # A tile hangs over the indices' ends, where a subscript from data would be read outside its tensor.
+    return is_own and any(subscript.uses(index) for subscript in outer) and not accesses(*outer)
+
+
 def vector_width(roots: Sequence[Expr], stores: Sequence[Statement], index: Expr, schedule: Schedule) -> int:
     """The elements in one access: the author's, or as many as 16 bytes hold of the widest tensor."""
     touched = [(a.tensor, a.args) for a in accesses(*roots) if a.op is Form.READ] + [

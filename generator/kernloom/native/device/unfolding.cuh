@@ -6,7 +6,8 @@
 namespace kernloom {
 
 // Each box is one tap's channels at a run of positions, which TMA follows across rows and images.
-template <class Feed> KL_DEVICE void load_windows(u32 stage, const CUtensorMap& map, const Unfolding& image, u32 position, i32 first_term, u32 barrier) {
+template <class Feed>
+KL_DEVICE void load_windows(u32 stage, const CUtensorMap& map, const Unfolding& image, u32 position, i32 first_term, i32 first_channel, u32 barrier) {
   constexpr int box_columns = Feed::width / Feed::element_bytes;
   i32 at[Feed::axes + 2];
   KL_UNROLL for (int a = 0; a < Feed::axes; ++a) {
@@ -17,24 +18,25 @@ template <class Feed> KL_DEVICE void load_windows(u32 stage, const CUtensorMap& 
   KL_ROLLED for (int panel = 0; panel < Feed::columns / box_columns; ++panel) {
     u32 term = first_term + panel * box_columns;
     u16 offsets[Feed::axes];
-    at[0] = take_digit(term, image.channels);
+    at[0] = first_channel + take_digit(term, image.channels);
     KL_UNROLL for (int a = 0; a < Feed::axes; ++a) {
       const UnfoldedAxis& axis = image.axes[a];
       offsets[a] = u16(take_digit(term, axis.taps) * i32(axis.dilation) + i32(axis.offset) - i32(axis.lowest));
     }
-    if (first_term + panel * box_columns >= image.terms) at[0] = image.channels.divisor;  // which reads as zeros
+    if (first_term + panel * box_columns >= image.terms) at[0] = -box_columns;  // which reads as zeros
     tma_load_windows(stage + Feed::start + panel * Feed::panel_bytes, map, at, offsets, barrier);
   }
 }
 
 // The same with cp.async, for any step, dilation and padding.
-template <class Feed, int Threads> KL_DEVICE void copy_windows(u32 stage, const Unfolding& image, u32 first_position, u32 first_term) {
+template <class Feed, int Threads>
+KL_DEVICE void copy_windows(u32 stage, const Unfolding& image, u32 first_position, u32 first_term, i32 first_channel) {
   constexpr int across = Feed::width / 16, down = Threads / across, size = Feed::element_bytes;
   const int own_byte = threadIdx.x % across * 16;
   KL_UNROLL for (int panel = 0; panel < Feed::columns * size / Feed::width; ++panel) {
     u32 term = first_term + (panel * Feed::width + own_byte) / size;
     const bool is_a_term = term < u32(image.terms);
-    const i32 channel = take_digit(term, image.channels);
+    const i32 channel = first_channel + take_digit(term, image.channels);
     const int bytes = is_a_term ? integer::clamp(image.stored_channels - channel, 0, 16 / size) * size : 0;
     u64 reach[Feed::axes];
     KL_UNROLL for (int a = 0; a < Feed::axes; ++a) {

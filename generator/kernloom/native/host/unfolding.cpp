@@ -2,13 +2,13 @@
 
 namespace kernloom::host {
 
-Unfolding unfolding(Call& call, const Array& array, Axis images, Axis channels, List<Sliding> axes) {
+Unfolding unfolding(Call& call, const Array& array, Axis images, Axis channels, bool starts_at_zero, List<Sliding> axes) {
   Array image = array;
   if (channels.number < 0) {
     channels.number = image.rank++;
     image.shape[channels.number] = image.strides[channels.number] = 1;
   }
-  image.shape[channels.number] = smaller(image.shape[channels.number], channels.extent);
+  image.shape[channels.number] = smaller(image.shape[channels.number], starts_at_zero ? channels.extent : longest_side);
   image = with_aligned_axis(call, image, channels.number, 16 / image.element_bytes);
   const auto stride_of = [&](int axis) { return axis < 0 ? 0 : image.strides[axis] * image.element_bytes; };
 

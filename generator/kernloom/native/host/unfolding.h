@@ -10,7 +10,8 @@ struct Sliding {
 };
 
 // An axis that the image lacks has the number -1. Unless its channels are contiguous and aligned, it is repacked.
-Unfolding unfolding(Call& call, const Array& array, Axis images, Axis channels, List<Sliding> axes);
+// If the matrix always starts at channel zero, the channels past its own are left out.
+Unfolding unfolding(Call& call, const Array& array, Axis images, Axis channels, bool starts_at_zero, List<Sliding> axes);
 
 // For boxes of 128 bytes of channels at so many positions.
 CUtensorMap unfolding_map(const Unfolding& image, int axes, int element_bytes, int positions);

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from kernloom.hardware.dtypes import F32
 from kernloom.language import make
 from kernloom.language.kinds import Form, Op, Reducer
-from kernloom.language.tree import Expr, Statement, node, replace_nodes, substitute
+from kernloom.language.tree import Expr, Statement, find, node, replace_nodes, substitute
 from kernloom.plan import costs
-from kernloom.plan.convolution.image import Axis, image_of, with_stored_image
+from kernloom.plan.convolution.bundles import in_bundles, is_worth_bundling
+from kernloom.plan.convolution.image import Axis, Image, image_of, with_stored_image
 from kernloom.plan.convolution.recognition import Convolution, convolution_of, is_weight_gradient
 from kernloom.plan.convolution.unfolding import plain_axes, unfolded_axis
 from kernloom.plan.feeds.window import Unfolded
@@ -37,35 +38,58 @@ def _summed(convolution: Convolution, sliding: Sequence[Axis]) -> tuple[Expr, ..
 def _other_view(convolution: Convolution, summed: Sequence[Expr], target: Target) -> View | None:
     read = stored_read(convolution.weight, convolution.types[1])
     view = read and view_of(read.tensor, read.args, convolution.columns, summed, target.facts)
-    return view if view and not view.outer else None
+    return view if view and view.coordinates == list(convolution.groups) else None
 
 
-def in_slices(statement: Statement, target: Target) -> list[Statement] | None:
+def _image_of_a_bundle(convolution: Convolution, target: Target) -> Image | None:
+    first = substitute(convolution.image, {bundle.name: make.ZERO for bundle in convolution.groups})
+    return image_of(replace(convolution, image=target.facts.simplify(first), groups=()), target)
+
+
+def in_slices(statement: Statement, target: Target, may_store_image: bool = True) -> list[Statement] | None:
     """If it is such a gradient: what its operands need, the sum of each slice of the positions, and their total."""
     convolution = convolution_of(statement.value, target)
     if not convolution or not is_weight_gradient(convolution, target):
         return None
-    is_simple = convolution.columns and not (convolution.groups or convolution.digits or convolution.channels[1:])
-    if not is_simple or convolution.types[0].bits != 16 or any(s.phases is not make.ONE for s in convolution.slides):
+    has_phases = any(slide.phases is not make.ONE for slide in convolution.slides)
+    is_simple = is_worth_bundling(convolution) if convolution.groups else convolution.columns and not convolution.digits
+    if not is_simple or convolution.channels[1:] or convolution.types[0].bits != 16 or has_phases:
         return None
     with suppress(Misfit):
-        image = image_of(convolution, target)
-        if not image or image.tensor.dtype is not convolution.types[0]:
+        if prepared := (_grouped if convolution.groups else _plain)(statement, convolution, target):
+            return prepared
+        if may_store_image:
             storing, reading = with_stored_image(statement, convolution, target)
-            again = convolution_of(reading.value, target)
-            rest = again and image_of(again, target) and in_slices(reading, target)
+            rest = in_slices(reading, target, may_store_image=False)
             return [storing, *rest] if rest else None
-        sliding, _ = plain_axes(image, convolution.batch)
-        summed = _summed(convolution, sliding)
-        if not all(map(convolution.weight.uses, summed)):
-            return None
-        if _other_view(convolution, summed, target):
-            return _sliced(statement, convolution, sliding, target)
-        order, name = [*summed, *convolution.columns], f"{statement.target.name.removesuffix('_sum')}_operand"
-        storing, read = stored_operand(convolution.weight, convolution.types[1], order, {}, name, target)
-        reading = replace(statement, value=replace_nodes(statement.value, {convolution.weight: read}))
-        return [replace(storing, source=statement.source), *_sliced(reading, convolution, sliding, target)]
     return None
+
+
+def _grouped(statement: Statement, convolution: Convolution, target: Target) -> list[Statement] | None:
+    if not (bundled := in_bundles(statement, convolution, target)):
+        return None
+    *storing, sums, diagonals = bundled
+    of_bundles = convolution_of(sums.value, target)
+    sliced = of_bundles and _plain(sums, of_bundles, target)
+    return [*storing, *sliced, diagonals] if sliced else None
+
+
+def _plain(statement: Statement, convolution: Convolution, target: Target) -> list[Statement] | None:
+    """Without groups, or over bundles of them. None if the image must be stored first."""
+    image = _image_of_a_bundle(convolution, target)
+    if not image or image.tensor.dtype is not convolution.types[0]:
+        return None
+    sliding, _ = plain_axes(image, convolution.batch)
+    summed = _summed(convolution, sliding)
+    if not all(map(convolution.weight.uses, summed)):
+        raise Misfit("its other operand is the same at all positions")
+    if _other_view(convolution, summed, target):
+        return _sliced(statement, convolution, sliding, target)
+    order = [*summed, *convolution.groups, *convolution.columns]
+    name = f"{statement.target.name.removesuffix('_sum')}_operand"
+    storing, read = stored_operand(convolution.weight, convolution.types[1], order, {}, name, target)
+    reading = replace(statement, value=replace_nodes(statement.value, {convolution.weight: read}))
+    return [replace(storing, source=statement.source), *_sliced(reading, convolution, sliding, target)]
 
 
 def _count(indices: Sequence[Expr]) -> Expr:
@@ -80,7 +104,7 @@ def _sliced(statement: Statement, convolution: Convolution, sliding: Sequence[Ax
     channel = make.index(target.fresh_name("channel"), target.facts.simplify(padded))
     terms = (*(axis.slide.position for axis in sliding), channel)
     tiles = make.product(map(make.ceil_divide, (_count(convolution.columns), _count(terms)), _TILES[0]))
-    room = make.apply(Op.FLOOR_DIVIDE, costs.MULTIPROCESSORS, tiles)
+    room = make.apply(Op.FLOOR_DIVIDE, costs.MULTIPROCESSORS, make.product((tiles, _count(convolution.groups))))
     count = make.apply(
         Op.MAX, make.apply(Op.MIN, room, make.apply(Op.FLOOR_DIVIDE, _count(summed), _SHORTEST_SLICE)), 1
     )
@@ -89,7 +113,8 @@ def _sliced(statement: Statement, convolution: Convolution, sliding: Sequence[Ax
     term = substitute(total.body, {index.name: channel for index in convolution.batch})
     value = total.with_args((make.select(is_own, term, make.const(0, F32)), *total.bound))
     name = target.fresh_name(f"{statement.target.name}_slices")
-    slices = replace(scratch_statement(name, (part, *convolution.columns, *terms), value, statement), slices=True)
+    indices = (part, *convolution.groups, *convolution.columns, *terms)
+    slices = replace(scratch_statement(name, indices, value, statement), slices=True)
     read = make.read(slices.target, (*slices.indices[:-1], *(convolution.batch or [make.ZERO])))
     return [slices, replace(statement, value=node(Form.REDUCE, F32, read, part, value=Reducer.SUM))]
 
@@ -128,11 +153,14 @@ def match(run: Sequence[Statement], target: Target) -> GradientProblem:
     (statement,) = run
     _, term, _ = statement.value.body.args
     convolution = convolution_of(statement.value.with_args((term, *statement.value.bound)), target)
-    image = convolution and image_of(convolution, target)
+    image = convolution and _image_of_a_bundle(convolution, target)
     assert convolution and image
     sliding, channel = plain_axes(image, convolution.batch)
-    summed, (part, *kept) = _summed(convolution, sliding), statement.indices
-    rows, terms = tuple(kept[: len(convolution.columns)]), tuple(kept[len(convolution.columns) :])
+    summed, batch = _summed(convolution, sliding), statement.indices[: 1 + len(convolution.groups)]
+    kept = statement.indices[len(batch) :]
+    rows, terms = kept[: len(convolution.columns)], kept[len(convolution.columns) :]
+    (read,) = find(Form.READ, convolution.image)
+    first_channel = substitute(read.args[channel.number], {terms[-1].name: make.ZERO}) if channel else make.ZERO
     windows = Unfolded(
         image.tensor.name,
         image.tensor.dtype,
@@ -144,14 +172,15 @@ def match(run: Sequence[Statement], target: Target) -> GradientProblem:
         images=image.channel.extent,
         channel_axis=channel.number if channel else None,
         channels=terms[-1].extent,
+        first_channel=target.facts.simplify(first_channel),
     )
     other = _other_view(replace(convolution, columns=rows), summed, target)
     own = view_of(windows, (*summed, *terms), terms, summed, target.facts)
     assert other and own
     result, one = make.variable("sum0", F32), make.const(1, F32)
     operands = Operand(other, convolution.types[1]), Operand(own, convolution.types[0])
-    total = Sum(*operands, result, 0, one, one, slices=part.extent)
+    total = Sum(*operands, result, 0, one, one, slice=batch[0])
     product = Matmul(
-        (statement,), (replace(statement, value=result),), (part,), rows, terms, (total,), None, target.facts
+        (statement,), (replace(statement, value=result),), batch, rows, terms, (total,), None, target.facts
     )
     return GradientProblem((statement,), product)

@@ -58,7 +58,7 @@ def _holds_inside(condition: Expr, read: Expr, facts: Facts) -> bool:
     return facts.at_most(low, high, margin=int(condition.op is Op.LESS))
 
 
-def _plain_read(convolution: Convolution, facts: Facts) -> Expr | None:
+def plain_read(convolution: Convolution, facts: Facts) -> Expr | None:
     """The kernel converts to the operand's type as it loads."""
     conditions, value = unguarded(convolution.image)
     read = unwidened(value.args[0] if value.op is Form.CAST and value.cast_to is convolution.types[0] else value)
@@ -81,7 +81,7 @@ def _own_channel_axis(convolution: Convolution, read: Expr) -> int | None:
 
 def image_of(convolution: Convolution, target: Target) -> Image | None:
     """None if it must be stored first."""
-    if not (read := _plain_read(convolution, target.facts)):
+    if not (read := plain_read(convolution, target.facts)):
         return None
     slides = {slide.coordinate: slide for slide in convolution.slides}
     moving = [*slides, *convolution.batch, *convolution.channels]

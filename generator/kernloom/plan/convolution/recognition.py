@@ -17,7 +17,7 @@ from kernloom.plan.products import operand_types
 
 MOST_AXES = 5  # as in native/patches.h
 _LEAST_WEIGHTS = 8  # for each tap. With fewer, the ordinary cores are as fast
-_LEAST_DEPTHWISE_TAPS = 9
+LEAST_DEPTHWISE_TAPS = 9
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def _overlaps(slide: Slide, target: Target) -> bool:
     return slide.phases is not make.ONE or not adjoins
 
 
-def _is_small(indices: Sequence[Expr], limit: int) -> bool:
+def is_small(indices: Sequence[Expr], limit: int) -> bool:
     count = make.product(index.extent for index in indices)
     return count.op is Form.CONST and count.integer < limit
 
@@ -113,8 +113,8 @@ def _is_thin(convolution: Convolution) -> bool:
     """Whether it is faster as a stencil, or as a plain reduction."""
     if convolution.is_depthwise:
         taps = [slide.tap for slide in convolution.slides]
-        return _is_small(taps, _LEAST_DEPTHWISE_TAPS) or _is_small(convolution.groups, _LEAST_WEIGHTS)
-    return _is_small((*convolution.channels, *convolution.columns), _LEAST_WEIGHTS)
+        return is_small(taps, LEAST_DEPTHWISE_TAPS) or is_small(convolution.groups, _LEAST_WEIGHTS)
+    return is_small((*convolution.channels, *convolution.columns), _LEAST_WEIGHTS)
 
 
 def _with_image(image: Expr, weight: Expr, total: Expr, target: Target) -> Convolution | None:

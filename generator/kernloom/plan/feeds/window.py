@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from kernloom.language import make
 from kernloom.language.tree import Expr, Tensor
 from kernloom.plan.feeds.tile import TileFeed
 from kernloom.plan.structs import UNFOLDING, Parameter, Settings
@@ -29,6 +30,7 @@ class Unfolded(Tensor):
     images: Expr
     channel_axis: int | None
     channels: Expr  # of each tap, in the matrix
+    first_channel: Expr = make.ZERO  # may depend on the product's batch
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class WindowFeed(TileFeed):
     @property
     def parameters(self) -> list[Parameter]:
         return [Parameter(f"{self.name}_unfolding", UNFOLDING, f"of {self.unfolded.name}")]
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return [self.unfolded.first_channel]
 
     @property
     def headers(self) -> list[str]:

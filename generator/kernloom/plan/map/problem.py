@@ -10,7 +10,7 @@ from kernloom.language.kinds import Form, Op
 from kernloom.language.tree import Expr, Statement, accesses, find, node, replace_nodes, walk
 from kernloom.plan.costs import code_size
 from kernloom.plan.fusion import expressions_of, races, with_values
-from kernloom.plan.lanes import LANE, MAX_VECTOR_BYTES, Lanes, block_threads, vector_width
+from kernloom.plan.lanes import LANE, MAX_VECTOR_BYTES, Lanes, block_threads, runs_across, vector_width
 from kernloom.plan.map.option import TILE_SIDE, MapOption, Staged, adds_four
 from kernloom.plan.model import Target
 from kernloom.plan.option import Option, by_name
@@ -228,21 +228,18 @@ class MapProblem:
     def _crossing_reads(self) -> list[Expr]:
         """Reads that are contiguous along one other index, and strided along the last."""
         last = self.indices[-1]
-        crossing = [
-            read
-            for read in find(Form.READ, *(store.value for store in self.stores))
-            if read.args[-1:] != (last,) and last in read.args and read.args[-1] in self.indices
-            if all(s.op in (Form.INDEX, Form.CONST) for s in read.args) and len(set(read.args)) == len(read.args)
-            if not read.tensor.dtype.is_packed
-        ]
+        reads = find(Form.READ, *(store.value for store in self.stores))
+        own = {index.name for index in self.indices}  # and not those of a loop
+        crossing = [read for read in reads if runs_across(read, last) and read.free <= own]
         crossing = [read for read in crossing if read.args[-1] is crossing[0].args[-1]]
         narrow = any(
             i.extent.op is Form.CONST and i.extent.integer < _NARROWEST_TILE
             for read in crossing
             for i in (last, read.args[-1])
         )
-        too_many = sum(read.tensor.dtype.bytes for read in crossing) * TILE_SIDE**2 > _MAX_STAGED_BYTES
-        return [] if narrow or too_many else crossing
+        while sum(read.tensor.dtype.bytes for read in crossing) * TILE_SIDE**2 > _MAX_STAGED_BYTES:
+            crossing.pop()
+        return [] if narrow else crossing
 
     def _tiled(self, width: int, reads: list[Expr], schedule: Schedule, target: Target) -> MapOption:
         last, across = self.indices[-1], reads[0].args[-1]
@@ -260,7 +257,7 @@ class MapProblem:
         needs = [
             *lanes.needs,
             make.divides(width, last.extent),
-            *(make.divides(s.width, across.extent) for s in staged),
+            *(make.divides(s.width, extent) for s in staged for extent in (across.extent, s.read.tensor.shape[-1])),
         ]
         option = MapOption(
             family="map",

@@ -47,13 +47,13 @@ class Sum:
     column_scale: Expr
     most_terms: int | None = None  # past this many, its i32 accumulator could overflow
     widens: bool = False  # each stage's integer product joins a total of the sum's own type
-    slices: Expr | None = None  # each batch takes one of so many slices of the terms
+    slice: Expr | None = None  # an index of the batch, which picks one of as many slices of the terms
 
     @property
     def depth(self) -> Expr:
         """The terms of one tile."""
         terms = make.product(span.index.extent for span in self.a.view.columns)
-        return make.ceil_divide(terms, self.slices) if self.slices else terms
+        return make.ceil_divide(terms, self.slice.extent) if self.slice else terms
 
 
 @dataclass(frozen=True)
