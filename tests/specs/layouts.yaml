@@ -69,3 +69,12 @@ kernels:
         };
         write(k_major), write(mn_major), write(from_registers), write(bytes), write(plain), write(turned), write(warp_half), write(warp_byte);
         for (int j = 0; j < 8; ++j) dump(threadIdx.x, next++) = load_shared<u32>(row + 4 * j);
+
+  windows:
+    doc: With an identity for `w`, this gives the boxes of TMA's im2col mode as they arrived.
+    inputs: {x: "f16[B, D, H, W, 64]", w: "f16[O, 2, 2, 2, 64]", STEP: size, DILATION: size, PAD: size}
+    outputs: {dump: "f16[B, 2, 3, 5, O]"}
+    compute: |
+      dump[b, d, i, j, o] = sum(x[b, d + q, STEP * i - r, STEP * j + DILATION * s - PAD, c] * w[o, q, r, s, c]
+                                for q in range(2) for r in range(2) for s in range(2) for c in range(64))
+    schedule: {tile: [64, 64, 64]}
