@@ -25,6 +25,7 @@ static XLA_FFI_Api api() {
   };
   table.XLA_FFI_DeviceMemory_Allocate = [](XLA_FFI_DeviceMemory_Allocate_Args* args) -> XLA_FFI_Error* {
     if (!has_memory || args->struct_size < XLA_FFI_DeviceMemory_Allocate_Args_STRUCT_SIZE) return new XLA_FFI_Error;
+    if (args->alignment > 16) return new XLA_FFI_Error;
     if (posix_memalign(&args->data, args->alignment, args->size)) abort();
     lent[args->data] = args->size, has_lent = true;
     return nullptr;

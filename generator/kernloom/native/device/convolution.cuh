@@ -35,6 +35,7 @@ template <class Config> struct ProgramRing {
         for (int slot = 0; slot < Config::stages; ++slot) barrier_init(barrier(slot), 1);
         barrier_init_fence();
       }
+      sync_warp();
     }
   }
 

@@ -17,7 +17,7 @@ struct Slot {
   i64 word;   // the buffer's position among the operands and then the results; or else that scalar
 };
 
-constexpr size_t scratch_alignment = 256;
+constexpr size_t scratch_alignment = 16;  // XLA refuses to promise more
 
 // XLA's threads flush subnormal numbers, which a scalar or the simulator may hold.
 struct StandardFloats {
