@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from kernloom.hardware.architectures import HOPPER
 from support import (
     SPECS,
     assert_passes,
@@ -36,6 +37,26 @@ KERNELS = {
         "y[m, c] = (-x[m, c + H] if c < H else x[m, c - H]) * angle[c % H] + c // H",
         "halves",
     ),
+    "planes": kernel_text(
+        "x: bf16[B, C, H, W]; gain: f32[C]",
+        "y: bf16[B, C, H, W]",
+        "mu[b, c] = mean(x[b, c, i, j] for i in range(H) for j in range(W));"
+        "y[b, c, i, j] = (x[b, c, i, j] - mu[b, c]) * gain[c]",
+        "planes",
+    ),
+    "channels": kernel_text(
+        "x: f32[B, H, W, C]; z: f32[C, H, W]",
+        "total: f32[C]; +scaled: f32[C, H, W]",
+        "total[c] = sum(x[b, i, j, c] for b in range(B) for i in range(H) for j in range(W));"
+        "scaled[c, i, j] += z[c, i, j] * total[c]",
+        "channels",
+    ),
+    "strides": kernel_text(
+        "x: bf16[M, N]; z: f32[M, 4 * L]",
+        "y: bf16[M, L]",
+        "y[m, i] = max(x[m, 2 * i + u - 1] for u in range(3)) + x[m, 3 * i + L] + z[m, 4 * i + 3]",
+        "strides",
+    ),
 }
 SPEC = KERNELS.values()
 
@@ -59,6 +80,20 @@ def test_a_thread_takes_a_column_of_each_half():
     y = kernels.halves(np.arange(16).reshape(1, 16).astype("bfloat16"), np.ones(8, np.float32))
     assert y.astype(int).tolist() == [[*range(-8, -16, -1), *range(1, 9)]]
     assert last_schedule(kernels).endswith("_in_halves")
+
+
+def test_the_rows_of_a_dense_plane_run_on_into_each_other():
+    kernels, gain = built(spec_of(*SPEC)), np.ones(3, np.float32)
+    wide = np.random.default_rng(0).integers(-4, 5, (2, 3, 8, 40)).astype("bfloat16")
+    for x, is_flat in ((wide[..., :17].copy(), True), (wide[..., :17], False)):
+        wanted = x.astype(np.float32) - x.astype(np.float32).mean((2, 3), keepdims=True)
+        np.testing.assert_allclose(kernels.planes(x, gain).astype(np.float32), wanted, atol=0.02)
+        assert last_schedule(kernels).endswith("x8_flat") == is_flat
+
+
+def test_strided_reads_are_vectors():
+    vectors = plans_of(spec_of(*SPEC))["strides"].variants[HOPPER][0].launched[0].vectors
+    assert {tensor.name: width for tensor, width in vectors.items()} == {"x": 4, "z": 4, "y": 4}
 
 
 def test_a_narrow_matrix_is_transposed_without_tiles():

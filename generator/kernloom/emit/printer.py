@@ -136,7 +136,8 @@ class Printer:
                 method = f"at{guard}" if expr.op is Form.READ else f"vector{guard}<{self.width}>"
                 return f"{local(expr.tensor.name)}.{method}({listed})"
             case Form.LANE:
-                return f"{args[0]}[{_bare(args[1])}]" if len(args) == 2 else f"pick({listed})"
+                vectors, position = ", ".join(args[:-1]), _bare(args[-1])
+                return f"{vectors}[{position}]" if len(args) == 2 else f"pick({position}, {vectors})"
             case Form.SEGMENT:
                 return f"{local(expr.tensor.name)}.segment({listed})"
             case Form.SELECT:

@@ -134,6 +134,7 @@ def traffic(stores: Sequence[Statement], sizes: Sizes) -> dict[Tensor, float]:
 
 
 def _is_vector_read(read: Expr, fastest: Expr) -> bool:
+    """A strided read is priced as single loads, though it may take vectors, since most of each is dropped."""
     *outer, last = read.args
     return steps_along(last, fastest) and not any(subscript.uses(fastest) for subscript in outer)
 

@@ -14,6 +14,7 @@ from kernloom.spec.model import Schedule
 LANE = make.index("0.lane", make.const(16))
 MAX_VECTOR_BYTES = 16
 _WORDS_OF_PHILOX = 4
+_WIDEST_STRIDE = 4
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Write:
 class Lanes:
     """After `spread`, `index` is the first of `width` neighbours, and LANE counts from it.
 
-    A `vector` node is one aligned load. A `lane` node picks from one vector, or from two that lie side by side.
+    A `vector` node is one aligned load. A `lane` node picks from one vector, or from several that lie side by side.
     """
 
     index: Expr
@@ -58,18 +59,26 @@ class Lanes:
     def _spread_node(self, expr: Expr) -> Expr:
         if expr.op is Form.INDEX:
             return make.apply(Op.ADD, expr, LANE)
-        if expr.op is Form.READ and (shift := self._shift(expr.tensor, expr.args, may_shift=True)) is not None:
-            starts = [polynomial(expr.args[-1]) + (step - shift) for step in ((0, self.width) if shift else (0,))]
-            loads = [
-                node(Form.VECTOR, expr.dtype, *expr.args[:-1], start.expr(), value=expr.tensor) for start in starts
-            ]
-            return node(Form.LANE, expr.dtype, *loads, make.apply(Op.ADD, LANE, shift))
+        if expr.op is Form.READ and expr.args and (picked := self._from_vectors(expr)):
+            return picked
         if expr.op is Op.RANDOM and (shared := self._random_in_run(*expr.args)):
             return shared
         divisor = positive_divisor(expr)
         if expr.op is Op.FLOOR_DIVIDE and divisor and divisor % self.width == 0 and self._run(expr.args[0]) == (0, []):
             return expr
         return expr.with_args(self._spread[arg] for arg in expr.args)
+
+    def _from_vectors(self, read: Expr) -> Expr | None:
+        """The lanes' elements, from the vectors that cover them."""
+        *outer, last = read.args
+        stride = stride_along(last, self.index) or 1
+        dense = last if stride == 1 else (polynomial(last) - polynomial(self.index) * (stride - 1)).expr()
+        if (shift := self._shift(read.tensor, (*outer, dense), may_shift=True, has_gaps=stride > 1)) is None:
+            return None
+        steps = range(0, shift + stride * (self.width - 1) + 1, self.width)
+        starts = [(polynomial(last) + (step - shift)).expr() for step in steps]
+        loads = [node(Form.VECTOR, read.dtype, *outer, start, value=read.tensor) for start in starts]
+        return node(Form.LANE, read.dtype, *loads, make.apply(Op.ADD, make.apply(Op.MULTIPLY, stride, LANE), shift))
 
     def _random_in_run(self, seed: Expr, position: Expr) -> Expr | None:
         """Lanes with neighbouring positions share calls of Philox: one fewer, if the first is a multiple of four."""
@@ -83,7 +92,9 @@ class Lanes:
             position = make.apply(Op.BIT_AND, position, -_WORDS_OF_PHILOX)  # the same, but the compiler can see it
         return make.apply(Op.RANDOM_IN_RUN, seed, position, LANE)
 
-    def _shift(self, tensor: Tensor, subscripts: tuple[Expr, ...], may_shift: bool) -> int | None:
+    def _shift(
+        self, tensor: Tensor, subscripts: tuple[Expr, ...], may_shift: bool, has_gaps: bool = False
+    ) -> int | None:
         """How far past an aligned vector the lanes' elements start, if they are neighbours in memory."""
         run = (
             self._run(subscripts[-1]) if subscripts and tensor.dtype.bits * self.width <= 8 * MAX_VECTOR_BYTES else None
@@ -91,7 +102,8 @@ class Lanes:
         if run is None or (run[0] and not may_shift) or any(self.spread(s).uses(LANE) for s in subscripts[:-1]):
             return None
         shift, needs = run
-        if shift or not self.facts.within(subscripts[-1], tensor.shape[-1]):  # a vector must be all in or all out
+        # A vector must be all in or all out.
+        if shift or has_gaps or not self.facts.within(subscripts[-1], tensor.shape[-1]):
             needs.append(make.divides(self.width, tensor.shape[-1]))
         if make.FALSE in needs:
             return None
@@ -132,6 +144,14 @@ def steps_along(subscript: Expr, index: Expr) -> bool:
     return polynomial(subscript).terms.get((index,)) == 1
 
 
+def stride_along(subscript: Expr, index: Expr) -> int | None:
+    """How far the subscript goes up when the index does, if vectors are worth loading for that."""
+    if steps_along(subscript, index):
+        return 1
+    stride = polynomial(subscript).terms.get((index,), 0)
+    return stride if 1 < stride <= _WIDEST_STRIDE else None
+
+
 def runs_across(read: Expr, index: Expr) -> bool:
     """Whether the index picks the read's line, and another index runs along it, so that a tile can turn them."""
     if len(read.args) < 2 or read.tensor.dtype.is_packed:
@@ -144,10 +164,10 @@ def runs_across(read: Expr, index: Expr) -> bool:
 
 def vector_width(roots: Sequence[Expr], stores: Sequence[Statement], index: Expr, schedule: Schedule) -> int:
     """The elements in one access: the author's, or as many as 16 bytes hold of the widest tensor."""
-    touched = [(a.tensor, a.args) for a in accesses(*roots) if a.op is Form.READ] + [
-        (s.target, s.subscripts) for s in stores
-    ]
-    types = [tensor.dtype for tensor, subscripts in touched if subscripts and steps_along(subscripts[-1], index)]
+    reads = [access for access in accesses(*roots) if access.op is Form.READ and access.args]
+    moves = steps_along if schedule.vector else stride_along  # an author's width may leave strided reads as they are
+    types = [read.tensor.dtype for read in reads if moves(read.args[-1], index)]
+    types += [s.target.dtype for s in stores if s.subscripts and steps_along(s.subscripts[-1], index)]
     widest = max(types, key=lambda dtype: dtype.bits, default=None)
     most = 8 * MAX_VECTOR_BYTES // widest.bits if widest else 1
     if schedule.vector is None:

@@ -7,6 +7,7 @@ from kernloom.hardware.architectures import Architecture
 from kernloom.language.facts import Facts
 from kernloom.language.program import Program
 from kernloom.language.signature import Signature
+from kernloom.language.tree import accesses
 from kernloom.plan.option import Option, Step
 from kernloom.spec.model import Kernel
 
@@ -79,6 +80,14 @@ class VariantPlan:
     @property
     def launched(self) -> list[Option]:
         return [option for option in self.root.all_options() if option.family != "sequence"]
+
+    @property
+    def unpadded(self) -> set[str]:
+        """Tensors whose rows some kernel takes as one run. In scratch memory they lie dense, unless TMA needs them."""
+        run_on = {name for o in self.launched for name, axes in o.merged.items() if axes.includes_the_last}
+        tiled = [store for option in self.launched if option.feeds_and_sinks for store in option.stores]
+        read = accesses(*(expr for store in tiled for expr in store.expressions))
+        return run_on - {*(store.target.name for store in tiled), *(access.tensor.name for access in read)}
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,19 @@ from kernloom.spec.model import Schedule
 RANK_COST = 1e9  # in microseconds, which no estimate reaches
 
 
+@dataclass(frozen=True)
+class MergedAxes:
+    """Axes of an argument that a kernel takes as one. They must lie in memory as a dense tensor's do."""
+
+    tensor: Tensor  # as the kernel sees it
+    first: int
+    count: int
+
+    @property
+    def includes_the_last(self) -> bool:
+        return self.first == self.tensor.rank - 1
+
+
 @dataclass(kw_only=True)
 class Option:
     """One way to run a step: usually one compiled kernel. Each family adds its own numbers."""
@@ -25,6 +38,7 @@ class Option:
     when: Expr = make.TRUE
     needs: Expr = make.TRUE  # on sizes
     vectors: dict[Tensor, int] = field(default_factory=dict)  # tensors that must be aligned for this many elements
+    merged: dict[str, MergedAxes] = field(default_factory=dict)  # by the tensor's name
     prelude: list["Step"] = field(default_factory=list)  # steps that run first
     stores: tuple[Statement, ...] = ()
     threads: int = 0
@@ -50,7 +64,8 @@ class Option:
     @property
     def tensors(self) -> list[Tensor]:
         """Those that the kernel subscripts itself."""
-        return by_name([access.tensor for access in accesses(*self.expressions)] + [s.target for s in self.stores])
+        found = by_name([access.tensor for access in accesses(*self.expressions)] + [s.target for s in self.stores])
+        return [self.merged[tensor.name].tensor if tensor.name in self.merged else tensor for tensor in found]
 
     @property
     def values(self) -> list[Expr]:

@@ -102,6 +102,17 @@ def _tiles(option: Option | None) -> dict[Expr, int]:
     return {}
 
 
+def _tiles_by_size(option: Option | None) -> dict[str, int]:
+    """An index that stands for several is as long as their product, so only one of them is long."""
+    tiles = {}
+    for index, tile in _tiles(option).items():
+        sizes = find(Form.SIZE, index.extent)
+        if option and option.merged and sizes[1:]:
+            sizes, tile = sizes[-1:], max(tile // 4, 1)
+        tiles |= {size.name: tile for size in sizes}
+    return tiles
+
+
 class CasePicker:
     def __init__(self, signature: Signature, variant: VariantPlan, rng: np.random.Generator, budget: Budget) -> None:
         program = variant.program
@@ -180,7 +191,7 @@ class CasePicker:
             if scalar.is_size and scalar.name in self.free:
                 extreme = sizes | {scalar.name: max(0, int(extreme_scalar(I64, style.scalars)))}
                 sizes = extreme if self._takes(extreme, option) and self._affords(extreme, option) else sizes
-        return Case(sizes, "padded", option, style)
+        return Case(sizes, "dense" if option.merged else "padded", option, style)
 
     def _long(self, option: Option | None) -> Iterator[Case]:
         """Each size in turn is long while the others are small. A condition's own constants are its longest."""
@@ -236,7 +247,7 @@ class CasePicker:
         self, shape: str, option: Option | None, pinned: Mapping[str, int] | None = None, limit: float | None = None
     ) -> dict[str, int] | None:
         """`pinned` sizes are taken as they are. `limit` stands in for the budget."""
-        tiles = {size.name: tile for index, tile in _tiles(option).items() for size in find(Form.SIZE, index.extent)}
+        tiles = _tiles_by_size(option)
         is_body, pinned = isinstance(option, CudaOption), pinned or {}
         granules = [*self._constants(option), *[16] * is_body] or [2]
         is_long, fallback = any(pinned.values()), None

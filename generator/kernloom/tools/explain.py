@@ -200,8 +200,7 @@ def _serves(option: Option) -> str:
     terms = [show(condition) for condition in (option.when, needs) if condition is not make.TRUE]
     terms += ["the channels fill rows of 128 bytes, and TMA can describe the window"] * by_im2col
     terms += [f"{', '.join(tensor.name for tensor in option.vectors)} aligned for vectors"] * bool(option.vectors)
-    if isinstance(option, MapOption) and option.one_run:
-        terms.append(f"{', '.join(tensor.name for tensor in option.one_run)} dense and aligned")
+    terms += [f"the rows of {', '.join(option.merged)} run on into each other"] * bool(option.merged)
     if isinstance(option, ReduceOption) and option.skew:
         terms.append(f"rows of {', '.join(tensor.name for tensor in option.skew.in_phase)} misaligned alike")
     terms += ["the cost model expects it to be the fastest"] * (

@@ -6,7 +6,6 @@ from kernloom.language.algebra import evaluate
 from kernloom.language.kinds import Op
 from kernloom.language.show import show
 from kernloom.language.tree import Expr
-from kernloom.plan.map.option import MapOption
 from kernloom.plan.option import Option, Step
 from kernloom.plan.reduce.option import ReduceOption
 from kernloom.tools.trace import Choice, Copy, Misalignment, Offer, Trace
@@ -58,7 +57,7 @@ def _reads_rows_twice(option: Option) -> bool:
 
 def _misfit(offer: Offer, option: Option, taken: Option, sizes: Mapping[str, int]) -> str | None:
     """Why a schedule does not fit, unless the one that was taken is meant for just that case."""
-    if isinstance(taken, MapOption) and taken.one_run and not option.schedule:
+    if (taken.vectors if taken.merged else option.merged) and not option.schedule:
         return None
     if term := next(_false_terms(option.needs, sizes), None):
         return f"{term} is false"

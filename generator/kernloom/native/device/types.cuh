@@ -129,9 +129,10 @@ template <class T, int N> struct alignas((N * bits_of<T> + 7) / 8) Vector {
   }
 };
 
-// Element i of two vectors that lie side by side.
-template <class T, int N> KL_DEVICE Computed<T> pick(const Vector<T, N>& first, const Vector<T, N>& second, int i) {
-  return i < N ? first[i % N] : second[i % N];
+// Element i of vectors that lie side by side.
+template <class T, int N, class... Later> KL_DEVICE Computed<T> pick(int i, const Vector<T, N>& first, const Later&... later) {
+  if constexpr (sizeof...(later) == 0) return first[i % N];
+  else return i < N ? first[i % N] : pick(i - N, later...);
 }
 
 }  // namespace kernloom

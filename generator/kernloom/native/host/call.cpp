@@ -78,11 +78,24 @@ bool Array::is_in_phase(const Array& other, int count) const {
   return in_phase;
 }
 
-bool Array::is_one_run(int count) const {
-  bool one_run = uintptr_t(data) % (count * element_bytes) == 0 && strides[rank - 1] == 1;
-  i64 dense = 1;
-  for (int axis = rank - 1; axis >= 0; dense *= shape[axis--]) one_run &= shape[axis] == 1 || strides[axis] == dense;
-  return one_run;
+bool Array::merges(int first, int count) const {
+  i64 stride = merged(first, count).strides[first];
+  bool follows = true;
+  for (int axis = first + count - 1; axis >= first; stride *= shape[axis--]) follows &= shape[axis] == 1 || strides[axis] == stride;
+  return follows || is_empty();
+}
+
+Array Array::merged(int first, int count) const {
+  Array result = *this;
+  result.rank -= count - 1;
+  for (int axis = first + 1; axis < first + count; ++axis) {
+    result.shape[first] = integer::multiply(result.shape[first], shape[axis]);
+    if (shape[axis] != 1) result.strides[first] = strides[axis];
+  }
+  for (int axis = first + 1; axis < result.rank; ++axis) {
+    result.shape[axis] = shape[axis + count - 1], result.strides[axis] = strides[axis + count - 1];
+  }
+  return result;
 }
 
 Divider divider(i64 divisor) {
@@ -143,28 +156,27 @@ void* Call::scratch_bytes(i64 bytes, bool zeroed) {
   return data;
 }
 
-Array Call::scratch(int element_bytes, bool packed, List<i64> shape, bool zeroed) {
+Array Call::scratch(int element_bytes, bool packed, List<i64> shape, Scratch kind) {
   Array array{{nullptr, 0, int(shape.size()), {}, {}}, "scratch memory", element_bytes, packed};
   if (array.rank > KERNLOOM_MAX_RANK) fail(KERNLOOM_FAILED, "an intermediate has more than 8 axes");
   for (int axis = 0; axis < array.rank; ++axis) array.shape[axis] = larger<i64>(shape.begin()[axis], 0);
-  place_in_scratch(array, zeroed);
+  place_in_scratch(array, kind);
   return array;
 }
 
 void Call::stand_in(int index, int element_bytes, List<i64> shape) {
   const TensorParameter& parameter = kernel_.tensors[index];
-  if (!is_given(index)) arrays_[index] = scratch(element_bytes, parameter.packed, shape, parameter.read);
+  if (!is_given(index)) arrays_[index] = scratch(element_bytes, parameter.packed, shape, parameter.read ? Scratch::zeroed : Scratch::padded);
 }
 
-// Rows are padded to 16 bytes, so that vectors and TMA can always address them.
-void Call::place_in_scratch(Array& array, bool zeroed) {
+void Call::place_in_scratch(Array& array, Scratch kind) {
   i64 stride = 1;
   for (int axis = array.rank - 1; axis >= 0; --axis) {
     array.strides[axis] = stride;
-    const i64 step = axis == array.rank - 1 ? 16 / array.element_bytes : 1;
+    const i64 step = axis == array.rank - 1 && kind != Scratch::dense ? 16 / array.element_bytes : 1;
     stride = count_of({stride, ceil_div(array.stored_extent(axis), step), step});
   }
-  array.data = scratch_bytes(count_of({stride, array.element_bytes}), zeroed);
+  array.data = scratch_bytes(count_of({stride, array.element_bytes}), kind == Scratch::zeroed);
 }
 
 void Call::copy(const Array& to, const Array& from) {

@@ -41,8 +41,9 @@ struct Array : kernloom_tensor {
   // Whether rows are contiguous, and each starts as far past a multiple of `count` elements as the other tensor's.
   bool is_in_phase(const Array& other, int count) const;
 
-  // Whether all elements form one run, in which `count` can move at once.
-  bool is_one_run(int count) const;
+  // Whether so many axes from `first` on can be taken as one, and the array in which they are.
+  bool merges(int first, int count) const;
+  Array merged(int first, int count) const;
 
   template <int Rank> Layout<Rank> layout() const {
     Layout<Rank> result{data, {}, {}};
@@ -50,6 +51,9 @@ struct Array : kernloom_tensor {
     return result;
   }
 };
+
+// How a tensor lies in scratch memory. Unless it is dense, its rows are padded to 16 bytes for vectors and TMA.
+enum class Scratch { padded, zeroed, dense };
 
 // An output that may be the very same tensor as an input. If the plan cannot run in place, the input is copied first.
 struct Alias {
@@ -127,7 +131,7 @@ class Call {
   void note_schedule(const char* name);
 
   void* scratch_bytes(i64 bytes, bool zeroed = false);
-  Array scratch(int element_bytes, bool packed, List<i64> shape, bool zeroed = false);
+  Array scratch(int element_bytes, bool packed, List<i64> shape, Scratch kind = Scratch::padded);
   // A gradient that the caller left out gets scratch memory, which is zeros if it is read.
   void stand_in(int index, int element_bytes, List<i64> shape);
   void copy(const Array& to, const Array& from);
@@ -143,7 +147,7 @@ class Call {
   void* allocate(u64 bytes);
   void launch_packed(Function& function, const Launch& geometry, void** arguments);
   int device_of_tensors() const;
-  void place_in_scratch(Array& array, bool zeroed = false);
+  void place_in_scratch(Array& array, Scratch kind = Scratch::padded);
   void check_workspace() const;
 
   // Kernels see `...` as one axis. A tensor whose strides do not allow that goes through scratch memory.

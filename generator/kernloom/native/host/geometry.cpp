@@ -25,7 +25,9 @@ ReduceGeometry resident_rows(i64 rows, i64 chunks, const ReduceLimits& limits) {
 
 ReduceGeometry streamed_rows(const Device& device, i64 rows, i64 chunks, bool down_columns, const ReduceLimits& limits) {
   const i64 capacity = i64(device.multiprocessors) * 1024, most_members = ceil_div<i64>(chunks, limits.unroll);
-  const i64 members = down_columns ? smaller(most_members, capacity / larger<i64>(rows, 1)) : most_members / 2;
+  // Without vectors a block takes all of a multiprocessor's registers. Smaller ones hide each other's barriers.
+  const i64 turns_wanted = limits.width == 1 && rows >= 8 * device.multiprocessors ? 8 : 2;
+  const i64 members = down_columns ? smaller(most_members, capacity / larger<i64>(rows, 1)) : most_members / turns_wanted;
   const int spacing = !down_columns ? 1 : power_of_two_from(rows, members < 2 || rows >= 24 * device.multiprocessors ? 32 : 8);
   int size = power_of_two_from(members, limits.max_threads / spacing);
   const int threads = limits.threads ? limits.threads : size * spacing <= 32 ? smaller(256, limits.max_threads) : size * spacing;

@@ -17,7 +17,7 @@ inline i64 blocks_for(i64 items, i64 per_block) { return smaller<i64>(ceil_div(i
 
 // What a reduce kernel was compiled for. Settings of zero are free.
 struct ReduceLimits {
-  int unroll, max_threads, threads, max_cluster, cluster, parts;
+  int unroll, width, max_threads, threads, max_cluster, cluster, parts;
 };
 
 struct ReduceGeometry {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from kernloom.hardware.dtypes import F32
-from kernloom.language.tree import Expr, Statement, Tensor
+from kernloom.language.tree import Expr, Statement
 from kernloom.plan.lanes import Write
 from kernloom.plan.option import Option
 from kernloom.plan.structs import DIVIDER, LONG, Parameter, dividers
@@ -31,7 +31,6 @@ class MapOption(Option):
     across: Expr | None = None  # the index that staged reads run along
     staged: list[Staged] = field(default_factory=list)
     private: Statement | None = None  # a scatter that each block first gathers in shared memory
-    one_run: list[Tensor] = field(default_factory=list)  # dense tensors, each taken as a single row
 
     @property
     def expressions(self) -> list[Expr]:

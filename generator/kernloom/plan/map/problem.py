@@ -7,15 +7,16 @@ from kernloom.language import make
 from kernloom.language.algebra import is_size
 from kernloom.language.builtins import BUILTINS
 from kernloom.language.kinds import Form, Op
-from kernloom.language.tree import Expr, Statement, accesses, find, node, replace_nodes, walk
+from kernloom.language.tree import Expr, Statement, find, replace_nodes, walk
 from kernloom.plan.costs import code_size
 from kernloom.plan.fusion import expressions_of, races, with_values
 from kernloom.plan.lanes import LANE, MAX_VECTOR_BYTES, Lanes, block_threads, runs_across, vector_width
 from kernloom.plan.map.option import TILE_SIDE, MapOption, Staged, adds_four
+from kernloom.plan.merging import merger_of
 from kernloom.plan.model import Target
-from kernloom.plan.option import Option, by_name
+from kernloom.plan.option import Option
 from kernloom.plan.structs import BYTE, CType
-from kernloom.spec.model import Role, Schedule
+from kernloom.spec.model import Schedule
 
 KEYS = "threads vector unroll"
 _MAX_STAGED_BYTES = 48 << 10
@@ -48,12 +49,12 @@ class MapProblem:
             narrow = [] if schedule else self._for_narrow_tiles(widths, across[0].args[-1], target)
             return [*narrow, *(self._tiled(each, across, given, target) for each in widths)]
         options = [self._looping(each, given, target) for each in widths]
-        if not schedule and (flat := self._flat(target)):
-            options.insert(len(options) - 1, flat)
         if not schedule and (blocked := self._blocked(options[0], target)):
             options.insert(0, blocked)
         if not schedule and (halves := self._in_halves(options[0], target)):
             options.insert(0, halves)
+        if not schedule:
+            options[-1:-1] = self._flat(width, target)
         if not schedule and (spread := self._spread(options[-1], target)):
             options.insert(len(options) - 1, spread)
         histogram = next(filter(_is_histogram, self.stores), None)
@@ -129,39 +130,16 @@ class MapProblem:
             tail=[],
         )
 
-    def _flat(self, target: Target) -> MapOption | None:
-        """Purely elementwise work on dense tensors needs no aligned rows."""
-        values = [store.value for store in self.stores]
-        reads = [access for access in accesses(*values) if access.free]
-        tensors = [*(read.tensor for read in reads), *(store.target for store in self.stores)]
-        extents = tuple(index.extent for index in self.indices)
-        if (
-            len(self.indices) < 2
-            or {*(read.args for read in reads), *(store.subscripts for store in self.stores)} != {self.indices}
-            or any(tensor.shape != extents or tensor.dtype.is_packed for tensor in tensors)
-            or any(tensor.role is Role.INTERMEDIATE for tensor in tensors)  # scratch rows are padded
-            or any(expr.op is Form.INDEX for expr in walk(*values, skip=reads.__contains__))
-        ):
-            return None
-        position = make.index(self.indices[-1].name, make.product(extents))
-        subscripts = (*[make.ZERO] * (len(extents) - 1), position)
-        as_row = {t: replace(t, shape=(*[make.ONE] * (len(extents) - 1), position.extent)) for t in tensors}
-        moved = {read: node(Form.READ, read.dtype, *subscripts, value=as_row[read.tensor]) for read in reads}
-        stores = tuple(
-            replace(
-                s,
-                target=as_row[s.target],
-                indices=(position,),
-                subscripts=subscripts,
-                value=replace_nodes(s.value, moved),
-            )
-            for s in self.stores
-        )
-        width = vector_width(expressions_of(stores), stores, position, Schedule())
-        if width == 1 or target.facts.is_multiple(extents[-1], width):
-            return None
-        option = MapProblem(stores, (position,))._looping(width, Schedule(), target)
-        return replace(option, name=f"{option.name}_flat", vectors={}, one_run=by_name(tensors))
+    def _flat(self, width: int, target: Target) -> list[MapOption]:
+        """Rows that run on into each other need no alignment of their own."""
+        if target.facts.is_multiple(self.indices[-1].extent, width) and width > 1:
+            return []
+        if not (merger := merger_of(self.indices, [], self.stores, target.facts)):
+            return []
+        flat = MapProblem(tuple(map(merger.statement, self.stores)), merger.indices(self.indices))
+        options = [flat._looping(width, Schedule(), target)] if width > 1 else []
+        options += filter(None, [flat._spread(flat._looping(1, Schedule(), target), target)])
+        return [merger.option(option, self.stores) for option in options]
 
     def _blocked(self, plain: MapOption, target: Target) -> MapOption | None:
         """Each thread takes several neighbouring rows, if they share much of their work, as in a convolution."""

@@ -123,15 +123,9 @@ class MatmulOption(Option):
         return 1 + bool(self.spare_warps) + own
 
     @property
-    def lanes_read_stages(self) -> bool:
-        """Each lane then hands a stage back itself, since an arrival orders only its own thread's reads."""
-        return any(phase.scales or phase.a_in_registers for phase in self.phases)
-
-    @property
     def readers(self) -> int:
-        """The arrivals that hand back a stage, from the whole cluster."""
-        from_a_warp = self.scheduler.cluster_size + 31 * self.lanes_read_stages
-        return 4 * (1 if self.pingpong else self.warpgroups) * from_a_warp
+        """The warps, in the whole cluster, that hand back a stage."""
+        return 4 * (1 if self.pingpong else self.warpgroups) * self.scheduler.cluster_size
 
     def total_bytes(self, phases: list[Phase]) -> int:
         """Of a warp's accumulators."""

@@ -8,7 +8,8 @@ from kernloom.language import make
 from kernloom.language.kinds import Form, Op, Reducer
 from kernloom.language.tree import Expr, Statement, find, replace_nodes, walk
 from kernloom.plan.fusion import expressions_of, races
-from kernloom.plan.lanes import Lanes, block_threads, steps_along, vector_width
+from kernloom.plan.lanes import MAX_VECTOR_BYTES, Lanes, block_threads, steps_along, vector_width
+from kernloom.plan.merging import merger_of
 from kernloom.plan.model import Target, Unavailable
 from kernloom.plan.option import Option, by_name
 from kernloom.plan.reduce.option import ReduceOption, Reduction, Skew
@@ -49,6 +50,26 @@ class ReduceProblem:
         return max(votes, key=lambda vote: (vote[0], votes[vote], vote[1]), default=(0, False))[1]
 
     def options(self, schedule: Schedule | None, target: Target) -> list[Option]:
+        return [*([] if schedule else self._flat(target)), *self._options(schedule, target)]
+
+    def _flat(self, target: Target) -> list[ReduceOption]:
+        """Lines of a plane that run on into each other need no alignment of their own."""
+        merger = None
+        for indices in (self.rows, self.columns) if self.down_columns else (self.columns,):
+            if not target.facts.is_multiple(indices[-1].extent, MAX_VECTOR_BYTES):
+                merger = merger or merger_of(indices, list(self.terms.values()), self.stores, target.facts)
+        if not merger:
+            return []
+        flat = replace(
+            self,
+            stores=tuple(map(merger.statement, self.stores)),
+            rows=merger.indices(self.rows),
+            columns=merger.indices(self.columns),
+            terms={reduction: merger.expression(term) for reduction, term in self.terms.items()},
+        )
+        return [merger.option(option, self.stores) for option in flat._options(None, target)]
+
+    def _options(self, schedule: Schedule | None, target: Target) -> list[ReduceOption]:
         given = schedule or Schedule()
         given.allow_only(KEYS, "a reduce kernel")
         index = self.rows[-1] if self.down_columns else self.columns[-1]

@@ -1,0 +1,104 @@
+"""Takes neighbouring indices as one, where they always subscript neighbouring axes, such as those of an image.
+
+A row of any length then runs on into the next, and an element's place takes fewer divisions.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from kernloom.language import make
+from kernloom.language.facts import Facts
+from kernloom.language.kinds import Form, Op
+from kernloom.language.tree import Expr, Statement, Tensor, node, walk
+from kernloom.plan.option import MergedAxes, Option
+
+AnOption = TypeVar("AnOption", bound=Option)
+
+
+@dataclass(frozen=True)
+class Merger:
+    run: tuple[Expr, ...]
+    index: Expr  # which stands for them
+    first_axes: dict[Tensor, int]
+
+    def _spliced(self, items: tuple[Expr, ...], first: int, merged: Expr) -> tuple[Expr, ...]:
+        return (*items[:first], merged, *items[first + len(self.run) :])
+
+    def _tensor(self, tensor: Tensor) -> Tensor:
+        return replace(tensor, shape=self._spliced(tensor.shape, self.first_axes[tensor], self.index.extent))
+
+    def indices(self, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        return tuple(self.index if index is self.run[-1] else index for index in indices if index not in self.run[:-1])
+
+    def expression(self, root: Expr) -> Expr:
+        """Reductions stay as they are, since a variable stands for each."""
+        done: dict[Expr, Expr] = {}
+        for expr in _outside_reductions([root]):
+            if expr.op is Form.REDUCE or not expr.free or expr.op is Form.INDEX:
+                done[expr] = expr
+            elif expr.op is Form.READ and expr.tensor in self.first_axes:
+                subscripts = tuple(done[arg] for arg in expr.args)
+                subscripts = self._spliced(subscripts, self.first_axes[expr.tensor], self.index)
+                done[expr] = node(Form.READ, expr.dtype, *subscripts, value=self._tensor(expr.tensor))
+            else:
+                done[expr] = expr.with_args(done[arg] for arg in expr.args)
+        return done[root]
+
+    def statement(self, store: Statement) -> Statement:
+        store = replace(store.changed(self.expression), indices=self.indices(store.indices))
+        if store.target not in self.first_axes:
+            return store
+        subscripts = self._spliced(store.subscripts, self.first_axes[store.target], self.index)
+        return replace(store, target=self._tensor(store.target), subscripts=subscripts)
+
+    def option(self, option: AnOption, stores: tuple[Statement, ...]) -> AnOption:
+        """Makes an option for the merged statements one for `stores`."""
+        merged = {t.name: MergedAxes(self._tensor(t), first, len(self.run)) for t, first in self.first_axes.items()}
+        return replace(option, name=f"{option.name}_flat", stores=stores, merged=merged)
+
+
+def _outside_reductions(roots: Sequence[Expr]) -> list[Expr]:
+    return list(walk(*roots, skip=lambda expr: expr.op is Form.REDUCE))
+
+
+def _first_axis(tensor: Tensor, subscripts: tuple[Expr, ...], run: tuple[Expr, ...]) -> int | None:
+    """If the run subscripts whole axes in a row, and no others."""
+    first = next(axis for axis, subscript in enumerate(subscripts) if subscript.uses(*run))
+    end = first + len(run)
+    is_whole = subscripts[first:end] == run and tensor.shape[first:end] == tuple(index.extent for index in run)
+    is_alone = not any(subscript.uses(*run) for subscript in subscripts[end:])
+    return first if is_whole and is_alone and not tensor.dtype.is_packed else None
+
+
+def _first_axes(run: tuple[Expr, ...], roots: Sequence[Expr], stores: Sequence[Statement]) -> dict[Tensor, int] | None:
+    values = [*roots, *(store.value for store in stores)]
+    nodes = _outside_reductions([*values, *(subscript for store in stores for subscript in store.subscripts)])
+    operands = [arg for expr in nodes if expr.op not in (Form.READ, Form.REDUCE) for arg in expr.args]
+    if not set(run).isdisjoint([*values, *operands]):
+        return None
+    places = [(expr.tensor, expr.args) for expr in nodes if expr.touches_tensor]
+    places += [(store.target, store.subscripts) for store in stores]
+    axes: dict[Tensor, int] = {}
+    by_name: dict[str, int | None] = {}  # the versions of an update share one layout
+    for tensor, subscripts in places:
+        first = None
+        if any(subscript in run for subscript in subscripts):
+            if (first := _first_axis(tensor, subscripts, run)) is None:
+                return None
+            axes[tensor] = first
+        if by_name.setdefault(tensor.name, first) != first:
+            return None
+    return axes
+
+
+def merger_of(
+    indices: tuple[Expr, ...], roots: Sequence[Expr], stores: Sequence[Statement], facts: Facts
+) -> Merger | None:
+    """For as many of the last indices as the stores and `roots` allow."""
+    for start in range(len(indices) - 1):
+        run = indices[start:]
+        if axes := _first_axes(run, roots, stores):
+            extents = (i.extent if facts.at_most(make.ZERO, i.extent) else make.apply(Op.MAX, i.extent, 0) for i in run)
+            return Merger(run, make.index(run[-1].name, make.product(extents)), axes)
+    return None
