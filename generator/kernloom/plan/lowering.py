@@ -70,7 +70,17 @@ def lower(program: Program, target: Target, kind: str | None = None) -> list[Sta
     lowering = _Lowering(target, kind, Inlining(statements, [] if kind else target.sizes, bool(program.origin)))
     for statement in statements:
         lowering.add(statement)
-    return with_narrow_sums(with_selections(_without_unseen(lowering.statements), target), target.facts)
+    seen = [s.changed(lambda expr: rewrite(expr, _with_one_exponential)) for s in _without_unseen(lowering.statements)]
+    return with_narrow_sums(with_selections(seen, target), target.facts)
+
+
+def _with_one_exponential(expr: Expr) -> Expr:
+    """tanh(softplus(x)), as in mish, is n / (n + 2) with n = e^x (e^x + 2). From x = 20 on it rounds to 1."""
+    if expr.op is not Op.TANH or expr.args[0].op is not Op.SOFTPLUS:
+        return expr
+    power = make.apply(Op.EXP, make.apply(Op.MIN, expr.args[0].args[0], 20))
+    numerator = make.apply(Op.MULTIPLY, power, make.apply(Op.ADD, power, 2))
+    return make.apply(Op.DIVIDE, numerator, make.apply(Op.ADD, numerator, 2))
 
 
 def _without_unseen(statements: list[Statement]) -> list[Statement]:
