@@ -10,6 +10,7 @@
 namespace kernloom {
 
 constexpr int most_axes = 5;
+constexpr int copied_share = 8;   // the most cells of a row that one thread copies
 constexpr i64 farthest_fold = 1 << 30;  // in elements, between the taps and channels that share cells
 
 // Result i reads the input at (step * i + dilation * tap + offset) / phases + shift, wherever that division is exact.
@@ -48,6 +49,9 @@ struct Patches {
   i32 chunks, fill_chunks, chunk_pitch;
   i32 folded_taps;    // if not 0, the last axis' taps lie beside the channels, which would not fill a cell
   i32 takes_vectors;  // the strides allow a cell to be copied whole
+  i32 takes_runs;     // or 16 bytes of one channel to be loaded at once, along the last axis
+  u32 rows;           // of a chunk, each along the last axis
+  SmallDivider row_parts;  // so many threads, or fours of them, take turns along a row
 };
 
 // The results of a tile, in the windows of one pass over its sums.

@@ -28,10 +28,11 @@ template <class Config> struct ProgramRing {
   u32 shared;
   const u8* program = nullptr;
   u32 earlier = 0, count = 0;  // stages of the earlier fills, and of this one
+  bool fetches = warp_index() == Config::threads / 32 - 1;  // the last warp has the least of a patch to load
 
   KL_DEVICE explicit ProgramRing(u32 shared) : shared(shared) {
     if constexpr (in_bulk) {
-      if (warp_index() == 0 && elect()) {
+      if (fetches && elect()) {
         for (int slot = 0; slot < Config::stages; ++slot) barrier_init(barrier(slot), 1);
         barrier_init_fence();
       }
@@ -42,15 +43,23 @@ template <class Config> struct ProgramRing {
   KL_DEVICE u32 address(u32 stage) const { return shared + KL_OFFSET(Shared, stages) + (earlier + stage) % Config::stages * Config::stage_bytes; }
   KL_DEVICE u32 barrier(u32 stage) const { return shared + KL_OFFSET(Shared, barriers) + (earlier + stage) % Config::stages * 8; }
 
-  KL_DEVICE void start(const u8* from, u32 steps) {
-    program = from, earlier += count, count = ceil_div<u32>(steps, Config::stage_steps);
+  // The first stages are fetched before it is known how many of the `most` the fill has.
+  KL_DEVICE void start(const u8* from, u32 most) {
+    program = from, earlier += count, count = smaller<u32>(most, ahead);
     KL_UNROLL for (int stage = 0; stage < ahead; ++stage) fetch(stage);
+  }
+
+  KL_DEVICE void expect_steps(u32 steps) { count = larger(count, ceil_div<u32>(steps, Config::stage_steps)); }
+
+  // Waits for the stages that were fetched in vain.
+  KL_DEVICE void finish(u32 steps) const {
+    KL_ROLLED for (u32 stage = ceil_div<u32>(steps, Config::stage_steps); stage < count; ++stage) enter(stage);
   }
 
   KL_DEVICE void fetch(u32 stage) const {
     const u8* from = program + stage * Config::stage_bytes;
     if constexpr (in_bulk) {
-      if (stage < count && warp_index() == 0 && elect()) {
+      if (fetches && stage < count && elect()) {
         barrier_expect(barrier(stage), Config::stage_bytes);
         bulk_load(address(stage), from, Config::stage_bytes, barrier(stage));
       }
@@ -86,28 +95,37 @@ KL_DEVICE void convolve(const Patches& patches, const PatchTile<Config>& tile, c
   }
 
   KL_ROLLED for (u32 number = 0; number < patches.fills; ++number) {
-    u32 ends[Config::phases], steps = 0;
-    KL_UNROLL for (int phase = 0; phase < Config::phases; ++phase) {
-      ends[phase] = steps += load_global<u32>(patches.step_counts + (u64(tile.outer_phase) * patches.fills + number) * Config::phases + phase);
-    }
-    ring.start(patches.program + (program * patches.fills + number) * patches.fill_stages * Config::stage_bytes, steps);
+    const u32* const counts = patches.step_counts + (u64(tile.outer_phase) * patches.fills + number) * Config::phases;
+    const u32 own_count = load_global_if<4>(counts + lane_index(), lane_index() < Config::phases);
+    ring.start(patches.program + (program * patches.fills + number) * patches.fill_stages * Config::stage_bytes, patches.fill_stages);
     const Fill<Config> fill(patches, number);
     PatchFiller<Config, Source>(patches, image, fill, tile.along, patch).run();
     copy_commit();
+    u32 ends[Config::phases], steps = 0;
+    KL_UNROLL for (int phase = 0; phase < Config::phases; ++phase) ends[phase] = steps += shuffle(own_count, phase);
+    ring.expect_steps(steps);
     copy_wait<0>();
     sums.start_fill();
     u32 step = 0;
     KL_UNROLL for (int phase = 0; phase < Config::phases; ++phase) {
-      KL_ROLLED for (const u32 end = shuffle(ends[phase], 0); step < end; ++step) {
+      KL_ROLLED while (step < ends[phase]) {
         const u32 stage = step / Config::stage_steps, within = step % Config::stage_steps, start = ring.address(stage);
         if (within == 0) {
-          sums.template wait<smaller(Config::stage_steps, 4)>();
+          sums.template wait<Config::stage_steps / Config::steps_at_once>();
           ring.enter(stage);
         }
-        sums.multiply(phase, start + within * Config::step_bytes, patch, load_shared<u32>(start + Config::weight_bytes + 4 * within));
+        const u32 weights = start + within * Config::step_bytes, places = start + Config::weight_bytes + 4 * within;
+        if (Config::steps_at_once > 1 && within % Config::steps_at_once == 0 && step + Config::steps_at_once <= ends[phase]) {
+          sums.multiply(phase, weights, patch, load_shared<Vector<u32, Config::steps_at_once>>(places));
+          step += Config::steps_at_once;
+        } else {
+          sums.multiply(phase, weights, patch, load_shared<Vector<u32, 1>>(places));
+          ++step;
+        }
       }
     }
     sums.end_fill();
+    ring.finish(steps);
     sync_block();
   }
   if (patches.fills == 0) sync_block();  // the zeros lie where the sums will

@@ -2,6 +2,7 @@
 #pragma once
 #include <kernloom/patches.h>
 #include <kernloom/tiles.cuh>
+#include <kernloom/warp.cuh>
 
 namespace kernloom {
 
@@ -23,11 +24,12 @@ template <class Source> struct Image {
 // What one filling of the patch holds.
 template <class Config> struct Fill {
   i32 first_chunk, chunks;
-  i32 first_tap[Config::rank];
+  i32 first_tap[Config::rank] = {};
 
   KL_DEVICE Fill(const Patches& patches, u32 number) {
     first_chunk = take_digit(number, patches.channel_blocks) * patches.fill_chunks;
     chunks = smaller(patches.chunks - first_chunk, patches.fill_chunks);
+    if (number == 0) return;  // as it is wherever a patch serves all taps
     KL_UNROLL for (int axis = Config::rank - 1; axis >= 0; --axis) {
       first_tap[axis] = take_digit(number, patches.axes[axis].tap_blocks) * patches.axes[axis].fill_taps;
     }
@@ -99,14 +101,62 @@ template <class Config, class Source> struct PatchFiller {
     store_shared_words(to, cell.words);
   }
 
+  // Locates the first cell of one of the `row_parts` shares of a row. Its others lie that many cells apart.
+  struct Share {
+    Pixel pixel;
+    u32 cell, row_end;
+    u64 step;  // along the last axis
+
+    KL_DEVICE Share(const PatchFiller& filler, u32 number) {
+      const Patches& patches = filler.patches;
+      const PatchAxis& last = patches.axes[rank - 1];
+      const u32 part = take_digit(number, patches.row_parts);
+      cell = number * last.side.divisor + part, row_end = (number + 1) * last.side.divisor;
+      pixel = filler.locate(cell);
+      step = u64(patches.row_parts.divisor) * (Config::is_strided(rank - 1) ? last.step : 1);
+    }
+
+    KL_DEVICE void advance(const Patches& patches) {
+      cell += patches.row_parts.divisor, pixel.last += step;
+      pixel.address += step * patches.axes[rank - 1].input_stride;
+    }
+  };
+
+  KL_DEVICE u32 shares() const { return patches.rows * patches.row_parts.divisor; }
+
   // Channels last: four lanes copy neighbouring cells of a position.
   KL_DEVICE void copy() const {
-    KL_ROLLED for (u32 cell = threadIdx.x / 4; cell < patches.cells.divisor; cell += threads / 4) {
-      const Pixel pixel = locate(cell);
-      const i32 end = is_inside(pixel) ? image.end : 0;
+    KL_ROLLED for (u32 number = threadIdx.x / 4; number < shares(); number += threads / 4) {
+      const Share first(*this, number);
       KL_ROLLED for (i32 chunk = threadIdx.x % 4; chunk < fill.chunks; chunk += 4) {
         const i32 channel = (fill.first_chunk + chunk) * per_cell;
-        copy_async(address_of(chunk, cell), pixel.address + channel, integer::clamp(end - channel, 0, per_cell) * int(sizeof(T)));
+        Share share = first;
+        share.pixel.address += channel, share.pixel.inside &= channel < image.end;
+        KL_UNROLL for (int i = 0; i < copied_share; ++i, share.advance(patches)) {
+          if (share.cell < share.row_end) copy_async_or_zeros(address_of(chunk, share.cell), share.pixel.address, is_inside(share.pixel));
+        }
+      }
+    }
+  }
+
+  // Channels first, in aligned rows: a thread loads eight positions of eight channels, and turns them into eight cells.
+  KL_DEVICE void gather_runs() const {
+    const u32 side = patches.axes[rank - 1].side.divisor, lead = u32(origin[rank - 1]) % 8, runs = (lead + side + 7) / 8;
+    KL_ROLLED for (u32 number = threadIdx.x; number < patches.rows * runs * fill.chunks; number += threads) {
+      u32 row = number;
+      const i32 chunk = take_digit(row, fill.chunks), position = 8 * take_digit(row, runs) - lead;
+      const i32 channel = (fill.first_chunk + chunk) * per_cell;
+      Pixel pixel = locate(row * side);
+      pixel.last += position;
+      const i32 left = is_inside(pixel) ? image.end - channel : 0;
+      const Source* from = pixel.address + position + channel * patches.channel_stride;
+      u32 loaded[8][4];
+      KL_UNROLL for (int e = 0; e < 8; ++e, from += patches.channel_stride) load_words_if(loaded[e], from, e < left);
+      const u32 to = address_of(chunk, row * side + position);
+      KL_UNROLL for (int p = 0; p < 8; ++p) {
+        u32 cell[4];
+        KL_UNROLL for (int w = 0; w < 4; ++w) cell[w] = ptx::pick_bytes(loaded[2 * w][p / 2], loaded[2 * w + 1][p / 2], p % 2 ? 0x7632 : 0x5410);
+        if (u32(position + p) < side) store_shared_words(to + 16 * p, cell);
       }
     }
   }
@@ -144,27 +194,31 @@ template <class Config, class Source> struct PatchFiller {
     constexpr int wide = larger(batch / 2, 1);
     const PatchAxis& last = patches.axes[rank - 1];
     KL_ROLLED for (i32 chunk = 0; chunk < fill.chunks; ++chunk) {
-      u32 further[per_cell], offsets[per_cell];  // along the last axis, and in memory
-      KL_UNROLL for (int e = 0; e < per_cell; ++e) {
-        u32 channel = (fill.first_chunk + chunk) * per_cell + e;
-        const i32 tap = take_quotient(channel, patches.channels);
-        further[e] = tap < patches.folded_taps && image.has(channel) ? tap * u32(last.dilation) : ~0u;
-        offsets[e] = further[e] * u32(last.input_stride) + channel * u32(patches.channel_stride);
-      }
-      KL_ROLLED for (u32 first = threadIdx.x; first < patches.cells.divisor; first += wide * threads) {
-        Loaded loaded[wide];
-        KL_UNROLL for (int w = 0; w < wide; ++w) {
-          const Pixel pixel = locate(first + w * threads);
-          const i64 near = integer::clamp<i64>(pixel.last, -farthest_fold, last.input_extent);
-          const u32 low = u32(larger<i64>(-near, 0)), high = u32(smaller<i64>(last.input_extent - near, farthest_fold));
-          const u32 count = pixel.inside && first + w * threads < patches.cells.divisor ? high - low : 0;
-          KL_UNROLL for (int e = 0; e < per_cell; ++e) {
-            keep_whole(offsets[e]);
-            loaded[w][e] = load_global_if<sizeof(Source)>(pixel.address + offsets[e], further[e] - low < count);
+      // Each lane works out one element of the cell: how far on it lies along the last axis, and in memory.
+      u32 channel = (fill.first_chunk + chunk) * per_cell + lane_index() % per_cell;
+      const i32 tap = take_quotient(channel, patches.channels);
+      const u32 own_further = tap < patches.folded_taps && image.has(channel) ? tap * u32(last.dilation) : ~0u;
+      const u32 own_offset = own_further * u32(last.input_stride) + channel * u32(patches.channel_stride);
+      u32 further[per_cell], offsets[per_cell];
+      KL_UNROLL for (int e = 0; e < per_cell; ++e) further[e] = shuffle(own_further, e), offsets[e] = shuffle(own_offset, e);
+      KL_ROLLED for (u32 number = threadIdx.x; number < shares(); number += threads) {
+        Share share(*this, number);
+        KL_ROLLED while (share.cell < share.row_end) {
+          const u32 first = share.cell;
+          Loaded loaded[wide];
+          KL_UNROLL for (int w = 0; w < wide; ++w, share.advance(patches)) {
+            const i64 near = integer::clamp<i64>(share.pixel.last, -farthest_fold, last.input_extent);
+            const u32 low = u32(larger<i64>(-near, 0)), high = u32(smaller<i64>(last.input_extent - near, farthest_fold));
+            const u32 count = share.pixel.inside && share.cell < share.row_end ? high - low : 0;
+            KL_UNROLL for (int e = 0; e < per_cell; ++e) {
+              keep_whole(offsets[e]);
+              loaded[w][e] = load_global_if<sizeof(Source)>(share.pixel.address + offsets[e], further[e] - low < count);
+            }
           }
-        }
-        KL_UNROLL for (int w = 0; w < wide; ++w) {
-          if (first + w * threads < patches.cells.divisor) store(address_of(chunk, first + w * threads), loaded[w]);
+          KL_UNROLL for (int w = 0; w < wide; ++w) {
+            const u32 cell = first + w * patches.row_parts.divisor;
+            if (cell < share.row_end) store(address_of(chunk, cell), loaded[w]);
+          }
         }
       }
     }
@@ -173,7 +227,8 @@ template <class Config, class Source> struct PatchFiller {
   // The copies among them join this thread's open group.
   KL_DEVICE void run() const {
     const bool is_aligned = image.first == 0 && reinterpret_cast<uintptr_t>(image.corner) % 16 == 0;
-    if (same_type<Source, T> && patches.takes_vectors && is_aligned) copy();
+    if (same_type<Source, T> && patches.takes_vectors && is_aligned && image.end % per_cell == 0) copy();
+    else if (same_type<Source, T> && sizeof(T) == 2 && patches.takes_runs && is_aligned) gather_runs();
     else if (patches.folded_taps) gather_folded();
     else if (fill.chunks % batch == 0) gather<batch>();
     else gather<1>();

@@ -23,19 +23,21 @@ template <class Config> struct ProductSums {
     first_column = unit % across * Config::unit_columns, first_cell = unit / across * Config::unit_run;
   }
 
-  // `where` holds the step's first piece, and above it how far on the second lies, both in cells.
-  KL_DEVICE void multiply(int phase, u32 weights, u32 patch, u32 where) {
+  // Each of `places` holds a step's first piece, and above it how far on the second lies, both in cells.
+  template <int Steps> KL_DEVICE void multiply(int phase, u32 weights, u32 patch, const Vector<u32, Steps>& places) {
     weights += 16 * first_column, patch += 16 * first_cell;
     if constexpr (on_wgmma) {
       constexpr u64 dense_rows = u64(8) << 32;
       const Descriptor of_weights(dense_rows | Config::columns << 16, weights), of_patch(dense_rows, patch);
       wgmma_fence();
-      KL_UNROLL for (int slab = 0; slab < slabs; ++slab) {
-        if constexpr (Config::swaps) Mma::run(sums[phase][slab], of_weights + 64 * slab, of_patch + where);
-        else Mma::run(sums[phase][slab], of_patch + (where + 64 * slab), of_weights + 0);
+      KL_UNROLL for (int i = 0; i < Steps * slabs; ++i) {
+        const u32 slab = i % slabs, where = places[i / slabs], own_weights = i / slabs * Config::step_bytes / 16;
+        if constexpr (Config::swaps) Mma::run(sums[phase][slab], of_weights + (own_weights + 64 * slab), of_patch + where);
+        else Mma::run(sums[phase][slab], of_patch + (where + 64 * slab), of_weights + own_weights);
       }
       wgmma_commit();
     } else {
+      const u32 where = places[0];
       const int lane = lane_index();
       u32 b[registers / 8][4];
       KL_UNROLL for (int strip = 0; strip < registers / 8; ++strip) {
@@ -49,7 +51,7 @@ template <class Config> struct ProductSums {
     }
   }
 
-  // Until only so many steps still read shared memory.
+  // Until only so many calls of `multiply` still read shared memory.
   template <int Pending> KL_DEVICE void wait() const {
     if constexpr (on_wgmma) wgmma_wait<Pending>();
   }
@@ -80,11 +82,16 @@ template <class Config> struct ProductSums {
 
   KL_DEVICE void store(u32 to) {
     const int own_row = (on_wgmma ? warp_index() % 4 * 16 : 0) + lane_index() / 4, own_column = lane_index() % 4 * 2;
+    using Sum = typename Config::Sum;
+    constexpr bool in_pairs = Config::swaps && (Config::sum_pitch | Config::phase_pitch) % 2 == 0 && sizeof(Sum) == 4;
+    Sum pair[2];
     each([&](auto sum, auto total, int phase, int slab, int i) KL_LAMBDA {
       const int row = own_row + Mma::m * slab + i / 2 % 2 * 8, column = own_column + i / 4 * 8 + i % 2;
       const int channel = first_column + (Config::swaps ? row : column), cell = first_cell + (Config::swaps ? column : row);
       const int place = channel * Config::sum_pitch + phase * Config::phase_pitch + cell;
-      store_shared<typename Config::Sum>(to + place * int(sizeof(total)), Config::widens ? total : sum);
+      pair[i % 2] = Config::widens ? total : sum;
+      if constexpr (!in_pairs) store_shared(to + place * int(sizeof(Sum)), pair[i % 2]);
+      else if (i % 2) store_shared(to + 4 * (place - 1), Vector<Sum, 2>::of(pair));
     });
   }
 };
@@ -109,12 +116,12 @@ template <class Config> struct ChannelSums {
     }
   }
 
-  KL_DEVICE void multiply(int phase, u32 weights, u32 patch, u32 where) {
+  KL_DEVICE void multiply(int phase, u32 weights, u32 patch, const Vector<u32, 1>& places) {
     if (!has_channels) return;
     Vector<f32, 4> weight[per_cell / 4];
     KL_UNROLL for (int i = 0; i < per_cell / 4; ++i) weight[i] = load_shared<Vector<f32, 4>>(weights + 4 * per_cell * chunk + 16 * i);
     KL_UNROLL for (int s = 0; s < spots; ++s) {
-      const auto cell = load_shared<Vector<T, per_cell>>(patch + 16 * where + cells[s]);
+      const auto cell = load_shared<Vector<T, per_cell>>(patch + 16 * places[0] + cells[s]);
       KL_UNROLL for (int e = 0; e < per_cell; ++e) sums[phase][s][e] += cell[e] * weight[e / 4][e % 4];
     }
   }

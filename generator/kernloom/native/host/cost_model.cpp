@@ -48,8 +48,9 @@ Estimate work_out(const Device& device, const Product& product, const Tiling& ti
   // What a tile loads, on average.
   const f64 rows = row_weight * (row_groups > 1 ? tiling.rows : f64(product.rows) / (down * tiling.cluster_rows));
   const f64 columns = f64(product.columns) * tiling.stacked / (across * tiling.cluster_columns);
-  const f64 left_lines = row_weight * product.rows * matrices_for(product.columns, column_groups) / larger<i64>(product.taps, 1);
-  const f64 read = (left_lines + matrices_for(product.rows, row_groups) * product.columns * tiling.stacked) * product.depth * tiling.operand_bytes *
+  const f64 left_lines = row_weight * product.rows * matrices_for(product.columns, column_groups) / larger<i64>(product.left_taps, 1);
+  const f64 right_lines = matrices_for(product.rows, row_groups) * product.columns * tiling.stacked / larger<i64>(product.right_taps, 1);
+  const f64 read = (left_lines + right_lines) * product.depth * tiling.operand_bytes *
                    (1 + second_reader_penalty * ((product.rows < product.columns ? down : across) > 1));
   const f64 memory = product.batches * (read + write_weight * product.rows * product.columns * tiling.result_bytes) * per_byte_from_memory;
   const f64 elements = tiling.rows * tiling.columns, arithmetic = elements * tiling.epilogue_operations * per_epilogue_operation;
@@ -124,7 +125,8 @@ const Estimate& Estimator::estimate(const Tiling& tiling) const {
   Answer& answer = recent_[(first_slot_ + uintptr_t(&tiling) / 32) % remembered];
   const Product &a = answer.product, &b = product_;
   if (answer.device != &device_ || answer.tiling != &tiling || a.batches != b.batches || a.rows != b.rows ||
-      a.columns != b.columns || a.depth != b.depth || a.groups != b.groups || a.off_lines != b.off_lines || a.taps != b.taps) {
+      a.columns != b.columns || a.depth != b.depth || a.groups != b.groups || a.off_lines != b.off_lines ||
+      a.left_taps != b.left_taps || a.right_taps != b.right_taps) {
     answer = {&device_, &tiling, product_, work_out(device_, product_, tiling)};
   }
   KL_WITNESS(estimated(product_, tiling, answer.estimate));

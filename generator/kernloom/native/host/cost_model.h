@@ -8,7 +8,7 @@ struct Product {
   i64 batches, rows, columns, depth;
   i64 groups;     // that the rows are cut into, or the columns of a transposed tiling
   i64 off_lines;  // whether rows of the operands start off the 128-byte lines of L2
-  i64 taps;       // if not 0, the left operand is the windows of an image, whose elements so many terms share
+  i64 left_taps, right_taps;  // how many of an operand's elements are one in memory, as in the windows of an image
 
   bool is_empty() const { return batches == 0 || rows == 0 || columns == 0; }
   bool fits_32_bits() const;

@@ -5,8 +5,9 @@ namespace kernloom::host {
 namespace {
 
 // Clocks of a multiprocessor, counted from the instructions and from the cycles of shared memory that each takes.
-constexpr f64 per_gathered_cell = 0.45, per_folded_cell = 0.65, per_copied_cell = 0.2;
+constexpr f64 per_gathered_cell = 0.45, per_folded_cell = 0.65, per_copied_cell = 0.2, per_turned_cell = 0.25;
 constexpr f64 per_loaded_row = 1, per_stored_row = 3;  // of one channel: the sectors at its ends are only partly used
+constexpr f64 per_weight_column = 0.25;  // of a step
 constexpr f64 per_sum = 0.06, per_result = 0.1;
 constexpr f64 fill_latency = 1500, tile_latency = 2500;
 constexpr f64 clocks_in_a_microsecond = 1700;
@@ -91,12 +92,20 @@ class Search {
       trial_.folded_taps = i32(last.taps);
       last.taps = 1;
     }
-    trial_.takes_vectors = limits_.copies_cells && strides % 16 == 0 && !folds;
+    trial_.takes_vectors = limits_.copies_cells && strides % 16 == 0 && channels % limits_.per_cell == 0 && !folds;
+    trial_.takes_runs = limits_.copies_cells && !folds && has_aligned_rows();
     trial_.channel_stride = convolution_.channel_stride;
     trial_.channel_count = i32(channels);
     trial_.chunks = i32(ceil_div<i64>(channels * larger(trial_.folded_taps, 1), limits_.per_cell));
     for (int a = 0; a < rank_; ++a) serve_taps(a, axis(a).taps);
     return true;
+  }
+
+  bool has_aligned_rows() {
+    const PatchAxis& last = axis(rank_ - 1);
+    i64 offsets = convolution_.channel_stride | last.input_extent;
+    for (int a = 0; a < rank_ - 1; ++a) offsets |= axis(a).input_stride;
+    return convolution_.element_bytes == 2 && last.input_stride == 1 && last.step == 1 && offsets % 8 == 0;
   }
 
   // Sets how many taps a fill serves, and so the planes and the rim of the patch.
@@ -135,6 +144,10 @@ class Search {
     }
   }
 
+  // Neighbouring chunks of a position then lie in different banks: four that are copied, or eight from runs.
+  i64 chunk_pitch_for(i64 cells) const { return trial_.takes_runs ? (cells + 6) / 8 * 8 + 1 : (cells + 5) / 8 * 8 + 2; }
+
+  f64 loading_clocks(i64 cells) const;
   void weigh(i64 plane_cells);
   void adopt(i64 plane_cells, i64 fill_chunks, f64 microseconds);
 
@@ -147,8 +160,18 @@ class Search {
   PatchPlan best_ = {};
 };
 
-// Four neighbouring chunks of a position then lie in different banks.
-i64 chunk_pitch_for(i64 cells) { return (cells + 5) / 8 * 8 + 2; }
+// For one fill.
+f64 Search::loading_clocks(i64 cells) const {
+  if (trial_.takes_vectors) return cells * per_copied_cell;
+  const PatchAxis& last = trial_.axes[rank_ - 1];
+  const i64 side = last.tile + rims_[rank_ - 1], rows = cells / side;
+  const f64 ends = rows * limits_.per_cell * per_loaded_row;
+  if (!trial_.takes_runs) return cells * (trial_.folded_taps ? per_folded_cell : per_gathered_cell) + ends;
+  // The block waits for its last round of runs, however few threads have one.
+  const bool tiles_are_alike = last.tile % 8 == 0 || last.tile * last.phases >= last.positions;
+  const i64 lead = tiles_are_alike ? (u64(last.shift) + (last.offset > 0)) % 8 : 7;
+  return ceil_div<i64>(rows * ceil_div<i64>(lead + side, 8), limits_.threads) * limits_.threads * 8 * per_turned_cell + ends;
+}
 
 void Search::weigh(i64 plane_cells) {
   f64 cells = f64(plane_cells), tiles = 1, tap_blocks = 1, taps = 1, fill_taps = 1, outer_phases = 1, positions = 1, phases = 1;
@@ -170,16 +193,14 @@ void Search::weigh(i64 plane_cells) {
   if (larger(programs * tiles, programs * fills * fill_stages) >= 0x1p31) return;
 
   const PatchAxis& last = axis(rank_ - 1);
-  const f64 loaded = tap_blocks * trial_.chunks * cells, loaded_rows = loaded * limits_.per_cell / (last.tile + rims_[rank_ - 1]);
-  const f64 loading = trial_.takes_vectors ? loaded * per_copied_cell
-                                           : loaded * (trial_.folded_taps ? per_folded_cell : per_gathered_cell) + loaded_rows * per_loaded_row;
+  const f64 loading = tap_blocks * trial_.chunks / fill_chunks * loading_clocks(i64(cells) * fill_chunks);
   const f64 pieces = taps * trial_.chunks / outer_phases;
   const f64 steps = limits_.is_depthwise ? taps / outer_phases : pieces / 2 + fills * phases / 2 * (fill_chunks % 2);
   const f64 columns = smaller<i64>(convolution_.columns, limits_.columns);
   const bool stores_rows = !trial_.takes_vectors && last.tile < length_of(rank_ - 1);
   const f64 storing = phases * (limits_.run * limits_.columns * per_sum + positions * columns * per_result) +
                       stores_rows * positions / last.tile * columns * per_stored_row;
-  const f64 work = loading + steps * limits_.step_clocks + storing, waiting = tile_latency + fills * fill_latency;
+  const f64 work = loading + steps * (limits_.step_clocks + limits_.columns * per_weight_column) + storing, waiting = tile_latency + fills * fill_latency;
   const f64 turns = f64(ceil_div<i64>(i64(programs * tiles), device_.multiprocessors));
   const f64 at_once = smaller<f64>(turns, limits_.blocks_at_once);
   const f64 microseconds = turns * (work + waiting / larger(at_once * at_once, 1.0)) / clocks_in_a_microsecond;
@@ -205,6 +226,11 @@ void Search::adopt(i64 plane_cells, i64 fill_chunks, f64 microseconds) {
   patches.column_tiles = small_divider(u32(column_tiles)), patches.outer_phases = small_divider(u32(outer_phases));
   patches.channel_blocks = small_divider(u32(channel_blocks)), patches.cells = small_divider(u32(cells));
   patches.channels = small_divider(patches.channel_count);
+  const u32 side = patches.axes[rank_ - 1].side.divisor;
+  patches.rows = u32(cells) / side;
+  // All threads share the rows in one round if they can, since each round waits for memory.
+  const u32 takers = limits_.threads / (patches.folded_taps ? 1 : 4), least = patches.folded_taps ? 8 : ceil_div<u32>(side, copied_share);
+  patches.row_parts = small_divider(smaller(larger(takers / patches.rows, least), side));
   patches.fills = u32(tap_blocks * channel_blocks);
   patches.fill_stages = u32(ceil_div<i64>(limits_.is_depthwise ? pieces / fill_chunks : (pieces + phases) / 2, limits_.stage_steps));
   patches.fill_chunks = i32(fill_chunks), patches.chunk_pitch = i32(chunk_pitch_for(cells));

@@ -19,7 +19,7 @@ struct PatchLimits {
   int columns, run;  // of a tile: its output channels, and the cells that its MMAs run over
   int patch_cells, per_cell;
   int stage_steps, stage_bytes, step_clocks;
-  int blocks_at_once;  // on a multiprocessor
+  int threads, blocks_at_once;  // on a multiprocessor
   int copies_cells;    // the input needs no conversion
   int is_depthwise;    // each column has a channel of its own, and no other
   int inner_phases[most_axes];

@@ -122,6 +122,7 @@ class Cutter:
         terms = _Block(term.value, own, block, length, is_whole)
         body = _rest_of(total.reducer, term, terms, stored, lambda expr: substitute(expr, {block.name: looped}))
         bound = [looped if index is reduced else index for index in total.bound]
+        bound.sort(key=subscripts[-1].uses)  # so that neighbouring terms lie side by side
         return Cut(partials, replace(statement, value=total.with_args((facts.simplify(body), *bound))))
 
 
@@ -145,11 +146,11 @@ class _Block:
     def reduced(self, kind: Reducer, change: Callable[[Expr], Expr] = lambda term: term) -> Expr:
         places = [make.apply(Op.ADD, self._first, step) for step in range(self.length)]
         first, *others = (change(substitute(self.value, {self.index.name: place})) for place in places)
-        nothing = make.const(kind is Reducer.PROD, first.dtype) if kind in (Reducer.SUM, Reducer.PROD) else first
-        if not self.is_whole:
-            exist = (make.apply(Op.LESS, place, self.index.extent) for place in places[1:])
-            others = [make.select(exists, term, nothing) for exists, term in zip(exist, others, strict=True)]
-        return make.combine(JOINS[kind], others, first)
+        total = first
+        for place, term in zip(places[1:], others, strict=True):
+            exists = make.TRUE if self.is_whole else make.apply(Op.LESS, place, self.index.extent)
+            total = make.select(exists, make.apply(JOINS[kind], total, term), total)
+        return total
 
 
 def _rest_of(

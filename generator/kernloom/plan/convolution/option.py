@@ -31,14 +31,13 @@ class Line:
 
 @dataclass(frozen=True)
 class Sweep:
-    """How the threads share a pass. Each takes a few results' positions, and goes through the columns."""
+    """How the threads share a pass. Each takes one result's position at a time, and goes through the columns."""
 
     source: Pass
     along_columns: bool  # neighbouring threads take neighbouring columns, and not neighbouring positions
     column_lanes: int  # threads that share the same positions
     width: int  # columns in one access
-    spots: int  # positions that a thread takes at a time
-    unroll: int  # accesses that it takes at a time at each
+    unroll: int  # accesses that a thread takes at a time
     writes: list[Write]
     write_lines: list[Line | None]
     read_lines: dict[Expr, Line]
@@ -69,6 +68,10 @@ class ConvolutionOption(Option):
         return math.prod(self.layer.inner_phases)
 
     @property
+    def on_wgmma(self) -> bool:
+        return self.mma is not None and self.mma.instruction == "wgmma"
+
+    @property
     def windows(self) -> tuple[int, ...]:
         return tile_windows(self.layer.passes)
 
@@ -92,9 +95,10 @@ class ConvolutionOption(Option):
 
     @property
     def sum_pitch(self) -> int:
-        """Odd, so that threads may read along either side; 5 more than a multiple of 32 spreads an MMA's rows best."""
+        """Spreads an MMA's results over the banks. Threads that read along the channels need it odd."""
         cells = self.phases * self.phase_pitch
-        return cells + (5 - cells) % 32
+        rest = 5 if any(sweep.along_columns for sweep in self.sweeps) else 8 if self.swaps else 4
+        return cells + (rest - cells) % 32
 
     @property
     def sum_bytes(self) -> int:
@@ -154,6 +158,7 @@ class ConvolutionOption(Option):
             "unit_run": self.unit[1],
             "stages": self.stages,
             "stage_steps": self.stage_steps,
+            "steps_at_once": min(self.stage_steps, 4) if self.on_wgmma else 1,
             "stage_bytes": self.stage_bytes,
             "step_bytes": self.step_bytes,
             "weight_bytes": self.weight_bytes,
@@ -161,7 +166,7 @@ class ConvolutionOption(Option):
             "phase_pitch": self.phase_pitch,
             "sum_pitch": self.sum_pitch,
             "is_depthwise": self.mma is None,
-            "on_wgmma": self.mma is not None and self.mma.instruction == "wgmma",
+            "on_wgmma": self.on_wgmma,
             "swaps": self.swaps,
             "widens": layer.sum_type.bits > 32,
             "may_start_outside": self.may_start_outside,

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
+from kernloom.hardware.dtypes import I32
 from kernloom.language import make
 from kernloom.language.algebra import polynomial
 from kernloom.language.facts import Facts
@@ -47,6 +49,18 @@ def window_along(subscripts: Sequence[Expr]) -> tuple[Expr, int, list[int]] | No
     return (monomial[0], window, offsets) if is_index and all(0 <= offset < window for offset in offsets) else None
 
 
+def _tests_in_a_window(index: Expr, window: int, extent: Expr) -> dict[Expr, Expr]:
+    """Cheaper forms of the tests whether its places exist, for a window that starts inside the extent."""
+    start = polynomial(index) * window
+    left = make.cast(make.apply(Op.MIN, (polynomial(extent) - start).expr(), window), I32)
+    tests = {}
+    for offset in range(1, window):
+        place = (start + offset).expr()
+        tests[make.apply(Op.AT_MOST, 0, place)] = make.TRUE
+        tests[make.apply(Op.LESS, place, extent)] = make.apply(Op.LESS, offset, left)
+    return tests
+
+
 def _pass_of(store: Statement, total: Statement, space: Space, digits: Sequence[Digits], facts: Facts) -> Pass:
     reads = [read for read in find(Form.READ, store.value) if read.tensor == total.target]
     if store.scatters or store.target.dtype.is_packed or store.target.dtype.bits > 64:
@@ -81,6 +95,9 @@ def _pass_of(store: Statement, total: Statement, space: Space, digits: Sequence[
         values[read] = inlined(replace(total, value=make.variable("sum", read.dtype)), read.args, facts)
         values[read] = replace_nodes(values[read], {make.variable("sum", read.dtype): variable})
     store = store.changed(lambda expr: replace_nodes(expr, values))
+    for index in (space.column, *space.positions):
+        own, window, _ = along_index(index)
+        store = store.changed(partial(replace_nodes, replacements=_tests_in_a_window(own, window, index.extent)))
     for each in digits:
         own_digits = replace(each, index=along_index(each.index)[0])
         store = store.changed(lambda expr: in_digits(expr, own_digits))  # noqa: B023

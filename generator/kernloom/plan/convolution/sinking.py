@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kernloom.language import make
 from kernloom.language.kinds import HALF_BOUND, Form, Op
-from kernloom.language.tree import Expr, Statement, Tensor, rewrite, with_tensors, without_dead
+from kernloom.language.tree import Expr, Statement, Tensor, find, rewrite, with_tensors, without_dead
 from kernloom.plan.convolution.blocks import Cutter
 from kernloom.plan.convolution.match import Layer, forward_convolution, match
 from kernloom.plan.families import fit
@@ -16,7 +16,8 @@ from kernloom.plan.sharing import with_own_statements
 from kernloom.spec.model import Role
 
 # Terms of a sum that take about as long as its 4 bytes take to be written and read again, on the tensor cores and off.
-_MOST_REPEATED_TERMS, _MOST_REPEATED_TAPS = 224, 16
+_MOST_REPEATED_TERMS, _MOST_REPEATED_TAPS = 96, 16
+_MOST_REPEATED_WINDOW = 4
 _NARROWEST_TILE = 32  # fewer output channels take as long
 
 
@@ -40,13 +41,12 @@ def with_reducing_sinks(statements: Sequence[Statement], repeats: bool, target: 
         if forward_convolution(total.value, target.for_a_trial()):
             position = next((n for n, each in enumerate(result) if each.target == total.target), len(result))
             try:
-                sinking = _Sinking(
-                    match(result[position : position + 1], {total.target}, target.for_a_trial()), repeats, target
-                )
+                layer = match(result[position : position + 1], {total.target}, target.for_a_trial())
             except Misfit:
                 continue
-            for statement in result[position + 1 :]:
-                sinking.add(statement)
+            sinking = _Sinking(layer, repeats, result[position + 1 :], target)
+            if repeats and sinking.stores_sums:
+                sinking = _Sinking(layer, False, result[position + 1 :], target)
             result = without_dead([*result[:position], *sinking.statements])
     return result
 
@@ -54,7 +54,7 @@ def with_reducing_sinks(statements: Sequence[Statement], repeats: bool, target: 
 class _Sinking:
     """A round is one launch of the convolution."""
 
-    def __init__(self, layer: Layer, repeats: bool, target: Target) -> None:
+    def __init__(self, layer: Layer, repeats: bool, following: Sequence[Statement], target: Target) -> None:
         self.total, self.repeats, self.target = layer.total, repeats, target
         self.statements = [self.total]
         self.rounds = [[self.total]]
@@ -64,8 +64,11 @@ class _Sinking:
         axes = {index: axis for axis, index in enumerate(self.total.indices)}
         along_rows = axes.get(layer.space.positions[-1], self.total.target.rank - 1)
         self.cutter = Cutter(self.total.target, along_rows, axes.get(layer.space.column), target)
+        self.stores_sums = False  # for a statement that no tile can take
+        for statement in following:
+            self._add(statement)
 
-    def add(self, statement: Statement) -> None:
+    def _add(self, statement: Statement) -> None:
         expanded = statement.changed(lambda expr: self.target.facts.simplify(rewrite(expr, self._expanded)))
         is_reduction, is_result = statement.value.op is Form.REDUCE, statement.target.role is not Role.INTERMEDIATE
         if self.total.target not in reads_of(expanded) or statement.value.op in HALF_BOUND:
@@ -74,13 +77,14 @@ class _Sinking:
             # A pass shares no work among positions, so a norm's factors are worked out before it.
             *shared, expanded = with_own_statements(expanded, self.target)
             expanded = self._reading(expanded, shared, self._keep)
-        if not is_reduction and self._fits([expanded]):
+        if not is_reduction and self._fits([expanded], self.repeats):
             if not is_result:
                 self.definitions[statement.target] = expanded
             return self._take(expanded if self.repeats else statement, joins=is_result)
         cuts = self.cutter.cuts(expanded) if is_reduction else ()
-        if cut := next((cut for cut in cuts if self._fits(cut.partials)), None):
+        if cut := next((cut for cut in cuts if self._fits(cut.partials, may_repeat=False)), None):
             return self._keep(self._reading(cut.rest, cut.partials, self._take))
+        self.stores_sums = True
         return self._keep(statement)
 
     def _reading(self, reader: Statement, sources: list[Statement], add: Callable[[Statement], None]) -> Statement:
@@ -100,10 +104,14 @@ class _Sinking:
         others = (tensor for tensor in reads_of(statement) if tensor != self.total.target)
         return max((self.ready.get(tensor, 0) for tensor in others), default=0)
 
-    def _fits(self, statements: list[Statement]) -> bool:
+    def _sums_in(self, statement: Statement) -> int:
+        return sum(read.tensor == self.total.target for read in find(Form.READ, statement.value))
+
+    def _fits(self, statements: list[Statement], may_repeat: bool) -> bool:
         """Beside what their round holds already."""
         number = max(map(self._round_of, statements))
-        if number and not self.repeats:
+        # Over wider windows, a pass takes longer than the sums take to be stored.
+        if number and (not may_repeat or max(map(self._sums_in, statements)) > _MOST_REPEATED_WINDOW):
             return False
         earlier = self.rounds[number][1:] if number < len(self.rounds) else []
         run = [self.total, *earlier, *statements]

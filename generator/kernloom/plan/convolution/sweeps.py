@@ -17,7 +17,7 @@ from kernloom.plan.model import Target
 from kernloom.spec.model import Schedule
 
 _MOST_UNROLLED = 1024  # instructions of a pass
-_MOST_LINES = 4  # of reads; each takes two registers for each position
+_MOST_LINES = 4  # of reads; each takes two registers
 
 
 def _power_of_two_below(count: int) -> int:
@@ -51,17 +51,13 @@ def _sweep(source: Pass, option: ConvolutionOption, lanes: Lanes) -> Sweep:
     positions = max(1, option.run * option.phases // math.prod(source.windows))
     affordable = int(_MOST_UNROLLED / (code_size(stores) + 4 * len(source.sums)))
     at_once = _power_of_two_below(min(affordable, 32 if width > 1 else 16) // width)
-    spots = min(at_once, 4)
     if along_columns := stores[0].subscripts[-1].uses(lanes.index):
         column_lanes = min(columns, 32) // width
     else:
-        column_lanes = min(_power_of_two_below(option.threads * spots // positions), columns, option.threads // 16)
-    spots = min(spots, -(-positions * column_lanes // option.threads))
-    unroll = min(_power_of_two_below(at_once // spots), columns // (column_lanes * width))
+        column_lanes = min(_power_of_two_below(option.threads // positions), columns, option.threads // 16)
+    unroll = min(at_once, columns // (column_lanes * width))
     writes = [lanes.write(store) for store in stores]
-    return Sweep(
-        source, along_columns, column_lanes, width, spots, unroll, writes, *_lines(writes, lanes.index, width), early
-    )
+    return Sweep(source, along_columns, column_lanes, width, unroll, writes, *_lines(writes, lanes.index, width), early)
 
 
 def plan_sweeps(option: ConvolutionOption, vectors: bool, target: Target) -> None:

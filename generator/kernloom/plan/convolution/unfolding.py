@@ -22,7 +22,7 @@ from kernloom.spec.model import Schedule, Text
 MOST_UNFOLDED_AXES = 3
 _TILES = ((128, 256), (128, 192), (256, 128), (128, 128), (128, 64), (64, 64))
 _ODD_TILE = (256, 160)  # for weights that are contiguous along the sum
-_LEAST_COLUMNS = 96  # with fewer, reading the image once a tap is the limit
+_LEAST_COLUMNS = 48  # with fewer, reading the image once a tap is the limit
 
 
 def unfolded_axis(axis: Axis, kept_are_taps: bool) -> UnfoldedAxis:
@@ -93,6 +93,13 @@ def _schedules(product: Matmul) -> Iterator[Schedule]:
     depth = natural_depth(product)
     for rows, columns in (*_TILES, *[_ODD_TILE] * product.sums[0].b.k_major):
         yield Schedule(tile=(rows, columns, depth), defer=None if rows == 128 else False)
+    yield Schedule(tile=(256, 64, depth), defer=False)
+    yield Schedule(tile=(256, 64, depth), defer=True)
+    yield Schedule(tile=(128, 128, depth), pingpong=True)
+    yield Schedule(tile=(128, 128, depth), defer=True)
+    yield Schedule(tile=(64, 256, depth), pingpong=True, swap=True)
+    yield Schedule(tile=(64, 256, depth), defer=True, swap=True)
+    yield Schedule(tile=(128, 256, depth), defer=True, swap=True)
     yield Schedule(tile=(*_TILES[0], depth), cluster=(Text("2", Schedule().at), Text("1", Schedule().at)))
 
 

@@ -24,6 +24,13 @@ template <int Bytes> KL_DEVICE u32 load_global_if(const void* from, bool exists)
   return bits;
 }
 
+// The same for 16 aligned bytes.
+KL_DEVICE void load_words_if(u32 (&words)[4], const void* from, bool exists) {
+  words[0] = words[1] = words[2] = words[3] = 0;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3]) : "l"(from), "r"(u32(exists)));
+}
+
 // Spelled out, because the compiler sometimes splits a wide store into words.
 template <class T> KL_DEVICE void store_global(void* to, const T& value) {
   const auto bits = bit_cast<Access<sizeof(T)>>(value);

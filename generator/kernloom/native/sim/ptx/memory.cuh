@@ -10,6 +10,11 @@ template <class T> T load_global(const void* from) {
 
 template <int Bytes> u32 load_global_if(const void* from, bool exists) { return exists ? load_global<Unsigned<Bytes>>(from) : 0; }
 
+inline void load_words_if(u32 (&words)[4], const void* from, bool exists) {
+  __builtin_memset(words, 0, 16);
+  if (exists) __builtin_memcpy(words, sim::global(from, 16, sim::Use::read, 16), 16);
+}
+
 template <class T> void store_global(void* to, const T& value) {
   *static_cast<T*>(sim::global(to, sizeof(T), sim::Use::write, sizeof(T))) = value;
 }
