@@ -1,4 +1,4 @@
-"""The cost model's recorder, fitter and regret. No time here was measured: all are made up, to test the tools."""
+"""The cost model's regret on the recorded timings, and its recorder and fitter on made-up ones."""
 
 import io
 import itertools
@@ -18,7 +18,7 @@ from cost_model import fit, record
 from cost_model.model import Questions, asked_at, dry_linear
 from cost_model.rates import HEADER, read_rates, write_rates
 from cost_model.regret import is_held_out, load_measurements, regret_of
-from cost_model.timings import BadTimings, Size, Split, Timing, head_text, read_timings, row_text
+from cost_model.timings import RECORDED, BadTimings, Size, Split, Timing, head_text, read_timings, row_text
 from kernloom.tools.call_values import run_at
 from test_field_racer import gpu  # noqa: F401
 
@@ -44,6 +44,12 @@ def write_synthetic(path, questions, factors, noise):
         text += row_text(size, dict(zip(questions.tilings, timings, strict=True)), questions.tilings)
     path.write_text(text)
     return path
+
+
+def test_the_model_chooses_well_on_the_recorded_timings():
+    regret = regret_of(load_measurements([RECORDED]), read_rates())
+    assert regret.sizes >= 40
+    assert (regret.mean < 1.02, regret.worst < 1.25, regret.untimed) == (True, True, 0), regret
 
 
 def test_the_fitters_model_is_the_launchers(questions):

@@ -51,6 +51,12 @@ KERNELS = {
         "scaled[c, i, j] += z[c, i, j] * total[c]",
         "channels",
     ),
+    "grouped_planes": kernel_text(
+        "x: f32[C, H, W]; variance: f32[G]; K: size",
+        "y: bf16[C, H, W]",
+        "y[c, i, j] = x[c, i, j] * rsqrt(variance[c // K])",
+        "grouped_planes",
+    ),
     "strides": kernel_text(
         "x: bf16[M, N]; z: f32[M, 4 * L]",
         "y: bf16[M, L]",

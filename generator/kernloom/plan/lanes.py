@@ -1,5 +1,6 @@
 """Turns work on one element into work on a vector of neighbours along one index."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -104,7 +105,7 @@ class Lanes:
         shift, needs = run
         # A vector must be all in or all out.
         if shift or has_gaps or not self.facts.within(subscripts[-1], tensor.shape[-1]):
-            needs.append(make.divides(self.width, tensor.shape[-1]))
+            needs.append(_divides(self.width, tensor.shape[-1]))
         if make.FALSE in needs:
             return None
         self.needs += needs
@@ -135,6 +136,13 @@ class Lanes:
             needs += [need for need in wanted if need is not make.TRUE]
             return True
         return atom is self.index
+
+
+def _divides(width: int, extent: Expr) -> Expr:
+    """False for such as `2 * N + 1`."""
+    value = polynomial(extent)
+    step = math.gcd(width, *(coefficient for monomial, coefficient in value.terms.items() if monomial))
+    return make.FALSE if value.constant % step else make.divides(width, extent)
 
 
 def steps_along(subscript: Expr, index: Expr) -> bool:

@@ -165,7 +165,7 @@ f64 Search::loading_clocks(i64 cells) const {
   if (trial_.takes_vectors) return cells * per_copied_cell;
   const PatchAxis& last = trial_.axes[rank_ - 1];
   const i64 side = last.tile + rims_[rank_ - 1], rows = cells / side;
-  const f64 ends = rows * limits_.per_cell * per_loaded_row;
+  const f64 ends = rows * (convolution_.channel_stride == 1 ? 1 : limits_.per_cell) * per_loaded_row;
   if (!trial_.takes_runs) return cells * (trial_.folded_taps ? per_folded_cell : per_gathered_cell) + ends;
   // The block waits for its last round of runs, however few threads have one.
   const bool tiles_are_alike = last.tile % 8 == 0 || last.tile * last.phases >= last.positions;
@@ -197,9 +197,9 @@ void Search::weigh(i64 plane_cells) {
   const f64 pieces = taps * trial_.chunks / outer_phases;
   const f64 steps = limits_.is_depthwise ? taps / outer_phases : pieces / 2 + fills * phases / 2 * (fill_chunks % 2);
   const f64 columns = smaller<i64>(convolution_.columns, limits_.columns);
-  const bool stores_rows = !trial_.takes_vectors && last.tile < length_of(rank_ - 1);
+  const bool cuts_rows = last.tile < length_of(rank_ - 1);
   const f64 storing = phases * (limits_.run * limits_.columns * per_sum + positions * columns * per_result) +
-                      stores_rows * positions / last.tile * columns * per_stored_row;
+                      cuts_rows * positions / last.tile * limits_.stored_rows * per_stored_row;
   const f64 work = loading + steps * (limits_.step_clocks + limits_.columns * per_weight_column) + storing, waiting = tile_latency + fills * fill_latency;
   const f64 turns = f64(ceil_div<i64>(i64(programs * tiles), device_.multiprocessors));
   const f64 at_once = smaller<f64>(turns, limits_.blocks_at_once);

@@ -21,6 +21,7 @@ struct PatchLimits {
   int stage_steps, stage_bytes, step_clocks;
   int threads, blocks_at_once;  // on a multiprocessor
   int copies_cells;    // the input needs no conversion
+  int stored_rows;     // of results, that one row of a tile's positions gives; 0 if they lie channels last
   int is_depthwise;    // each column has a channel of its own, and no other
   int inner_phases[most_axes];
   int windows[most_axes];  // a tile holds whole windows of so many positions

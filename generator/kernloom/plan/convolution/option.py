@@ -115,6 +115,12 @@ class ConvolutionOption(Option):
         return self.run * self.columns // (self.mma.m * self.mma.n) * max(self.mma.n // 2, 16 + self.mma.n // 4)
 
     @property
+    def stored_rows(self) -> int:
+        """Of results, that one row of the tile's positions gives."""
+        passes = [sweep.source for sweep in self.sweeps if not sweep.along_columns]
+        return sum(self.columns // each.column_window // math.prod(each.windows[:-1]) for each in passes)
+
+    @property
     def copies_cells(self) -> bool:
         return self.layer.image.tensor.dtype is self.layer.convolution.types[0]
 

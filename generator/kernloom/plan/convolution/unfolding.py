@@ -17,10 +17,10 @@ from kernloom.plan.matmul.match import Matmul
 from kernloom.plan.matmul.option import MatmulOption
 from kernloom.plan.matmul.tiling import natural_depth, plan_tiling
 from kernloom.plan.model import Misfit, Target
-from kernloom.spec.model import Schedule, Text
+from kernloom.spec.model import Schedule
 
 MOST_UNFOLDED_AXES = 3
-_TILES = ((128, 256), (128, 192), (256, 128), (128, 128), (128, 64), (64, 64))
+_TILES = ((128, 256), (128, 192), (256, 128), (128, 128), (256, 64), (64, 64))
 _ODD_TILE = (256, 160)  # for weights that are contiguous along the sum
 _LEAST_COLUMNS = 48  # with fewer, reading the image once a tap is the limit
 
@@ -93,14 +93,7 @@ def _schedules(product: Matmul) -> Iterator[Schedule]:
     depth = natural_depth(product)
     for rows, columns in (*_TILES, *[_ODD_TILE] * product.sums[0].b.k_major):
         yield Schedule(tile=(rows, columns, depth), defer=None if rows == 128 else False)
-    yield Schedule(tile=(256, 64, depth), defer=False)
-    yield Schedule(tile=(256, 64, depth), defer=True)
     yield Schedule(tile=(128, 128, depth), pingpong=True)
-    yield Schedule(tile=(128, 128, depth), defer=True)
-    yield Schedule(tile=(64, 256, depth), pingpong=True, swap=True)
-    yield Schedule(tile=(64, 256, depth), defer=True, swap=True)
-    yield Schedule(tile=(128, 256, depth), defer=True, swap=True)
-    yield Schedule(tile=(*_TILES[0], depth), cluster=(Text("2", Schedule().at), Text("1", Schedule().at)))
 
 
 def product_options(product: Matmul, target: Target) -> list[MatmulOption]:

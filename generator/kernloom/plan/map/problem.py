@@ -8,7 +8,7 @@ from kernloom.language.algebra import is_size
 from kernloom.language.builtins import BUILTINS
 from kernloom.language.kinds import Form, Op
 from kernloom.language.tree import Expr, Statement, find, replace_nodes, walk
-from kernloom.plan.costs import code_size
+from kernloom.plan.costs import code_size, instructions
 from kernloom.plan.fusion import expressions_of, races, with_values
 from kernloom.plan.lanes import LANE, MAX_VECTOR_BYTES, Lanes, block_threads, runs_across, vector_width
 from kernloom.plan.map.option import TILE_SIDE, MapOption, Staged, adds_four
@@ -24,7 +24,8 @@ _NARROWEST_TILE = 16
 _MAX_PRIVATE_BINS = 8192
 _BLOCKED_ROWS = 4
 _MOST_BLOCKED_LOADS = 16
-_SPREAD, _SHORTEST_RUN = 4, 7
+_SPREAD, _SHORTEST_RUN = 4, 4
+_COSTLY_ROW = 16  # instructions that a row's elements share, from which vectors are spread too
 _LONGEST_SPREAD = 600  # instructions for an element
 
 
@@ -137,9 +138,13 @@ class MapProblem:
         if not (merger := merger_of(self.indices, [], self.stores, target.facts)):
             return []
         flat = MapProblem(tuple(map(merger.statement, self.stores)), merger.indices(self.indices))
-        options = [flat._looping(width, Schedule(), target)] if width > 1 else []
-        options += filter(None, [flat._spread(flat._looping(1, Schedule(), target), target)])
-        return [merger.option(option, self.stores) for option in options]
+        options = [flat._spread(flat._looping(1, Schedule(), target), target)]
+        if width > 1:
+            vectors = flat._looping(width, Schedule(), target)
+            shared = (expr for expr in walk(*expressions_of(flat.stores)) if expr.free and not expr.uses(merger.index))
+            is_costly = sum(map(instructions, shared)) >= _COSTLY_ROW
+            options.insert(0, (is_costly and flat._spread(vectors, target)) or vectors)
+        return [merger.option(option, self.stores) for option in options if option]
 
     def _blocked(self, plain: MapOption, target: Target) -> MapOption | None:
         """Each thread takes several neighbouring rows, if they share much of their work, as in a convolution."""
@@ -175,24 +180,33 @@ class MapProblem:
             tail=[],
         )
 
-    def _spread(self, scalar: MapOption, target: Target) -> MapOption | None:
-        """Without vectors, each thread still takes several elements of one row, and does the row's own work once."""
-        last = self.indices[-1]
+    def _spread(self, plain: MapOption, target: Target) -> MapOption | None:
+        """Each thread takes several elements or vectors of one row, and does the row's own work once."""
+        last, width = self.indices[-1], plain.width
         when = make.apply(Op.AT_MOST, _SPREAD * _SHORTEST_RUN, last.extent)
         is_inside = all(
             store.subscripts[-1:] == (last,) and store.target.shape[-1] is last.extent for store in self.stores
         )
         if len(self.indices) < 2 or when is make.FALSE or not is_inside or code_size(self.stores) > _LONGEST_SPREAD:
             return None
-        first = make.index(last.name, make.ceil_divide(last.extent, _SPREAD))
-        lanes, writes = Lanes(first, 1, target.facts), []
+        first = make.index(last.name, make.apply(Op.MULTIPLY, width, make.ceil_divide(last.extent, _SPREAD * width)))
+        lanes, writes = Lanes(first, width, target.facts), []
         for step in range(_SPREAD):
             position = make.apply(Op.ADD, first, make.apply(Op.MULTIPLY, step, first.extent))
             for store in self.stores:  # what lies past the row's end is dropped by falling outside the tensor
                 moved = with_values(store, {last.name: position}, store.indices, target.facts)
                 writes.append(replace(lanes.write(moved), suffix=str(step)))
-        indices = (*self.indices[:-1], first)
-        return replace(scalar, name=f"{scalar.name}_by_{_SPREAD}", when=when, indices=indices, unroll=1, writes=writes)
+        return replace(
+            plain,
+            name=f"{plain.name}_by_{_SPREAD}",
+            when=when,
+            needs=make.conjunction(lanes.needs),
+            vectors=lanes.vectors,
+            indices=(*self.indices[:-1], first),
+            unroll=1,
+            writes=writes,
+            tail=[],
+        )
 
     def _with_private_bins(self, option: MapOption, store: Statement) -> MapOption:
         bins = store.target.shape[0]

@@ -120,7 +120,7 @@ class MatmulOption(Option):
     def fillers(self) -> int:
         """The arrivals that a full stage waits for. The phases share the ring, so they must agree on them."""
         (own,) = {sum(feed.arrivals for feed in phase.feeds) for phase in self.phases}
-        return 1 + bool(self.spare_warps) + own
+        return 1 + 32 * bool(self.spare_warps) + own
 
     @property
     def readers(self) -> int:
