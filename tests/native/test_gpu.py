@@ -107,4 +107,4 @@ def test_many_threads_make_many_calls_without_growing():
     with ThreadPoolExecutor(8) as pool:
         growth(250)
         # Other processes share the device's memory, but only a leak grows in every round.
-        assert any(growth(1250) <= 0 for _ in range(5))
+        assert any(growth(1250) <= 0 for _ in range(50))

@@ -4,12 +4,13 @@
 namespace kernloom::host {
 namespace {
 
-// Clocks of a multiprocessor, counted from the instructions and from the cycles of shared memory that each takes.
-constexpr f64 per_gathered_cell = 0.45, per_folded_cell = 0.65, per_copied_cell = 0.2, per_turned_cell = 0.25;
-constexpr f64 per_loaded_row = 1, per_stored_row = 3;  // of one channel: the sectors at its ends are only partly used
-constexpr f64 per_weight_column = 0.25;  // of a step
-constexpr f64 per_sum = 0.06, per_result = 0.1;
-constexpr f64 fill_latency = 1500, tile_latency = 2500;
+// Clocks of a multiprocessor. docs/performance.md says how they were fitted.
+constexpr f64 per_gathered_cell = 0.8, per_folded_cell = 1.05, per_copied_cell = 0.6;
+constexpr f64 per_turned_cell = 0.5, per_cell_of_a_round = 0.11;
+constexpr f64 per_loaded_row = 0.42, per_stored_row = 0.33;  // of one channel: the sectors at its ends are only partly used
+constexpr f64 per_sum = 0.087, per_result = 0.1;
+constexpr f64 exposed_share_of_steps = 0.83;
+constexpr f64 fill_latency = 1650, tile_latency = 1100;
 constexpr f64 clocks_in_a_microsecond = 1700;
 
 constexpr i64 most_fill_pieces = 2048;  // times 16 terms, this overflows no sum of bytes
@@ -170,7 +171,8 @@ f64 Search::loading_clocks(i64 cells) const {
   // The block waits for its last round of runs, however few threads have one.
   const bool tiles_are_alike = last.tile % 8 == 0 || last.tile * last.phases >= last.positions;
   const i64 lead = tiles_are_alike ? (u64(last.shift) + (last.offset > 0)) % 8 : 7;
-  return ceil_div<i64>(rows * ceil_div<i64>(lead + side, 8), limits_.threads) * limits_.threads * 8 * per_turned_cell + ends;
+  const i64 runs = rows * ceil_div<i64>(lead + side, 8), in_whole_rounds = ceil_div<i64>(runs, limits_.threads) * limits_.threads;
+  return 8 * (runs * per_turned_cell + in_whole_rounds * per_cell_of_a_round) + ends;
 }
 
 void Search::weigh(i64 plane_cells) {
@@ -200,10 +202,11 @@ void Search::weigh(i64 plane_cells) {
   const bool cuts_rows = last.tile < length_of(rank_ - 1);
   const f64 storing = phases * (limits_.run * limits_.columns * per_sum + positions * columns * per_result) +
                       cuts_rows * positions / last.tile * limits_.stored_rows * per_stored_row;
-  const f64 work = loading + steps * (limits_.step_clocks + limits_.columns * per_weight_column) + storing, waiting = tile_latency + fills * fill_latency;
+  const f64 work = loading + steps * limits_.step_clocks * exposed_share_of_steps + storing;
+  const f64 waiting = tile_latency + fills * fill_latency;
   const f64 turns = f64(ceil_div<i64>(i64(programs * tiles), device_.multiprocessors));
   const f64 at_once = smaller<f64>(turns, limits_.blocks_at_once);
-  const f64 microseconds = turns * (work + waiting / larger(at_once * at_once, 1.0)) / clocks_in_a_microsecond;
+  const f64 microseconds = turns * (work + waiting / larger(at_once, 1.0)) / clocks_in_a_microsecond;
   if (!best_.fits || microseconds < best_.microseconds) adopt(plane_cells, fill_chunks, microseconds);
 }
 

@@ -123,9 +123,15 @@ class MatmulOption(Option):
         return 1 + 32 * bool(self.spare_warps) + own
 
     @property
+    def lanes_read_stages(self) -> bool:
+        """Each lane then arrives too, since racecheck orders only the arriving thread's own accesses."""
+        return any(phase.scales or phase.a_in_registers for phase in self.phases)
+
+    @property
     def readers(self) -> int:
-        """The warps, in the whole cluster, that hand back a stage."""
-        return 4 * (1 if self.pingpong else self.warpgroups) * self.scheduler.cluster_size
+        """The arrivals that hand back a stage: one from each warp of the cluster, and any from this block's lanes."""
+        from_a_warp = self.scheduler.cluster_size + 32 * self.lanes_read_stages
+        return 4 * (1 if self.pingpong else self.warpgroups) * from_a_warp
 
     def total_bytes(self, phases: list[Phase]) -> int:
         """Of a warp's accumulators."""
