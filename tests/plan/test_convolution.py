@@ -54,6 +54,7 @@ LARGE_CALLS = [
     ("any_window", Sizes(B=1, C=2, O=3, H=2, W=9, R=2, S=3, STRIDE=1 << 62, DILATION=(1 << 63) - 1, PAD=0)),
     ("any_window", Sizes(B=2, C=4, O=3, H=5, W=6, R=2, S=2, STRIDE=1, DILATION=0, PAD=0)),
     ("any_window", Sizes(B=3, C=21, O=9, H=7, W=272, R=2, S=4, STRIDE=1, DILATION=3, PAD=5)),
+    ("any_window", Sizes(B=1, C=8, O=2, H=2, W=8, R=2, S=3, STRIDE=1, DILATION=1, PAD=70)),
     ("filter_bank", Sizes(O=3, L=700, R=2500)),
     ("transposed", Sizes(B=2, C=40, O=35, H=9, W=50)),
     ("transposed", Sizes(B=2, C=19, O=8, H=5, W=24)),
@@ -201,7 +202,7 @@ def test_without_wgmma(target, arch):
     names = ("any_window", "transposed", "pooled", "bytes", "weight_gradient", "grouped_weight_gradient")
     library = library_of(import_built(built_folder(CONVOLUTIONS, target, arch, only=names)))
     calls = [
-        *(call for call in LARGE_CALLS[:2] + LARGE_CALLS[7:] if call[0] in names),
+        *(call for call in LARGE_CALLS[:2] + LARGE_CALLS[5:] if call[0] in names),
         ("bytes", Sizes(B=2, L=70, C=50, O=9)),
     ]
     for name, sizes in calls:

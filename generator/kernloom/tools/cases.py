@@ -104,7 +104,7 @@ def _tiles(option: Option | None) -> dict[Expr, int]:
 
 def _tiles_by_size(option: Option | None) -> dict[str, int]:
     """An index that stands for several is as long as their product, so only one of them is long."""
-    tiles = {}
+    tiles: dict[str, int] = {}
     for index, tile in _tiles(option).items():
         sizes = find(Form.SIZE, index.extent)
         if option and option.merged and sizes[1:]:

@@ -139,25 +139,42 @@ template <class Config, class Source> struct PatchFiller {
     }
   }
 
-  // Channels first, in aligned rows: a thread loads eight positions of eight channels, and turns them into eight cells.
+  // The cells of a run of eight positions, which starts at `position` of the patch's row.
+  template <class Words> KL_DEVICE void store_run(i32 chunk, u32 row, i32 position, Words words_of) const {
+    const u32 side = patches.axes[rank - 1].side.divisor, to = address_of(chunk, row * side + position);
+    KL_UNROLL for (int p = 0; p < 8; ++p) {
+      u32 cell[4];
+      KL_UNROLL for (int w = 0; w < 4; ++w) cell[w] = words_of(p, w);
+      if (u32(position + p) < side) store_shared_words(to + 16 * p, cell);
+    }
+  }
+
+  // Channels first, in aligned rows: a thread loads a run of eight channels, and turns it into eight cells.
+  // Runs in the padding come last, so that they add no round of waiting for memory.
   KL_DEVICE void gather_runs() const {
-    const u32 side = patches.axes[rank - 1].side.divisor, lead = u32(origin[rank - 1]) % 8, runs = (lead + side + 7) / 8;
-    KL_ROLLED for (u32 number = threadIdx.x; number < patches.rows * runs * fill.chunks; number += threads) {
+    const PatchAxis& last = patches.axes[rank - 1];
+    const u32 side = last.side.divisor, lead = u32(origin[rank - 1]) % 8, runs = (lead + side + 7) / 8, lines = patches.rows * fill.chunks;
+    const i64 start = integer::clamp<i64>(origin[rank - 1] - lead, -8 * i64(runs), last.input_extent);
+    const u32 before = u32(larger<i64>(-start, 0)) / 8, inside = u32(smaller<i64>(last.input_extent - start, 8 * runs)) / 8 - before;
+    u32 number = threadIdx.x;
+    KL_ROLLED for (; number < lines * inside; number += threads) {
       u32 row = number;
-      const i32 chunk = take_digit(row, fill.chunks), position = 8 * take_digit(row, runs) - lead;
+      const i32 chunk = take_digit(row, fill.chunks), position = 8 * (before + take_digit(row, inside)) - lead;
       const i32 channel = (fill.first_chunk + chunk) * per_cell;
-      Pixel pixel = locate(row * side);
-      pixel.last += position;
-      const i32 left = is_inside(pixel) ? image.end - channel : 0;
+      const Pixel pixel = locate(row * side);
+      const i32 left = pixel.inside ? image.end - channel : 0;
       const Source* from = pixel.address + position + channel * patches.channel_stride;
       u32 loaded[8][4];
       KL_UNROLL for (int e = 0; e < 8; ++e, from += patches.channel_stride) load_words_if(loaded[e], from, e < left);
-      const u32 to = address_of(chunk, row * side + position);
-      KL_UNROLL for (int p = 0; p < 8; ++p) {
-        u32 cell[4];
-        KL_UNROLL for (int w = 0; w < 4; ++w) cell[w] = ptx::pick_bytes(loaded[2 * w][p / 2], loaded[2 * w + 1][p / 2], p % 2 ? 0x7632 : 0x5410);
-        if (u32(position + p) < side) store_shared_words(to + 16 * p, cell);
-      }
+      store_run(chunk, row, position, [&](int p, int w) KL_LAMBDA {
+        return ptx::pick_bytes(loaded[2 * w][p / 2], loaded[2 * w + 1][p / 2], p % 2 ? 0x7632 : 0x5410);
+      });
+    }
+    KL_ROLLED for (; number < lines * runs; number += threads) {
+      u32 row = number - lines * inside;
+      const i32 chunk = take_digit(row, fill.chunks);
+      const u32 run = take_digit(row, runs - inside);
+      store_run(chunk, row, 8 * (run < before ? run : run + inside) - lead, [](int, int) KL_LAMBDA { return 0u; });
     }
   }
 

@@ -171,7 +171,8 @@ f64 Search::loading_clocks(i64 cells) const {
   // The block waits for its last round of runs, however few threads have one.
   const bool tiles_are_alike = last.tile % 8 == 0 || last.tile * last.phases >= last.positions;
   const i64 lead = tiles_are_alike ? (u64(last.shift) + (last.offset > 0)) % 8 : 7;
-  const i64 runs = rows * ceil_div<i64>(lead + side, 8), in_whole_rounds = ceil_div<i64>(runs, limits_.threads) * limits_.threads;
+  const i64 runs = rows * smaller(ceil_div<i64>(lead + side, 8), last.input_extent / 8);
+  const i64 in_whole_rounds = ceil_div<i64>(runs, limits_.threads) * limits_.threads;
   return 8 * (runs * per_turned_cell + in_whole_rounds * per_cell_of_a_round) + ends;
 }
 
