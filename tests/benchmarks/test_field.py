@@ -104,10 +104,14 @@ def test_the_summary_owns_up_to_weak_comparisons():
     assert "good only to a tenth: 1 of the ratios" in text
 
 
-def test_the_manual_has_the_first_releases_table():
-    table = summary([first_release(entry) for entry in select([])]).split("\n\n")[0]
+def test_the_manual_has_the_table_of_the_recorded_race():
+    recorded = read_log(FOLDER / "results.jsonl")
+    table = summary([recorded[entry.name] for entry in select([])]).split("\n\n")[0]
     assert table in (ROOT / "docs/performance.md").read_text()
-    assert table in run_field("report")
+
+
+def test_a_report_without_a_log_is_of_the_first_release():
+    assert summary([first_release(entry) for entry in select([])]) in run_field("report")
 
 
 def test_the_log_gives_each_problems_last_outcome(tmp_path):

@@ -1,8 +1,9 @@
 """A feed or a sink is one file, its macros and one row of a table. newcomer/ holds one of each."""
 
+import os
 import shutil
 
-from support import ROOT, TESTS, kernel_text, kernloom, spec_of
+from support import ROOT, TESTS, environment, kernel_text, kernloom, spec_of
 
 DOT = "y[b, m, n] = sum(x[b, m, k] * w[n, k] for k in range(K)) + bias[n]"
 
@@ -20,7 +21,8 @@ def test_a_new_feed_and_a_new_sink_need_no_other_change(tmp_path):
     add_row(package / "plan/sinks/table.py", "kernloom.plan.sinks.element_store", "ElementStore")
     inputs, schedule = "x: bf16[B, M, K]; w: bf16[N, K]; bias: f32[N]", "{tile: [128, 32, 64], stages: 2}"
     spec = spec_of(kernel_text(inputs, "y: f32[B, M, N]", DOT, schedule=schedule))
-    changed = {"PYTHONPATH": str(tmp_path), "KERNLOOM_CACHE": str(tmp_path / "cache")}
+    search_path = os.pathsep.join([str(tmp_path), environment()["PYTHONPATH"]])
+    changed = {"PYTHONPATH": search_path, "KERNLOOM_CACHE": str(tmp_path / "cache")}
 
     kernloom("check", spec, "--target", "sim", **changed)
 

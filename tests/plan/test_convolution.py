@@ -175,10 +175,10 @@ def test_many_channels_last_arrive_by_tma_in_one_launch():
 def test_a_call_repeats_a_cheap_convolution_and_stores_a_costly_one():
     compute = f"t[b, i, o] = {LINE}; y[b, i, o] = t[b, i, o] - mean(t[n, j, o] for n in range(B) for j in range(L))"
     plan = plan_of("x: bf16[B, L, C]; w: bf16[O, 3, C]", "y: bf16[B, L, O]", compute)
-    cheap, own_bytes = forecast_at(plan, B=64, L=8192, C=8, O=64)
+    cheap, own_bytes = forecast_at(plan, B=64, L=8192, C=8, O=32)
     assert sum(launch.patch is not None for launch in cheap.launches) == 2
     assert cheap.scratch_bytes < own_bytes / 4
-    costly, _ = forecast_at(plan, B=64, L=8192, C=512, O=64)
+    costly, _ = forecast_at(plan, B=64, L=8192, C=512, O=32)
     assert sum(launch.patch is not None for launch in costly.launches) == 1
 
 

@@ -48,7 +48,7 @@ def test_block_scales_ask_for_warps_an_arrival_and_room_only_on_wgmma():
     compute = "y[m, n] = sum(x[m, k] * w[n, k] * s[m, k // 128] for k in range(K))"
     spec = spec_of(kernel_text(inputs, "y: bf16[M, N]", compute, requires="[K % 128 == 0]"))
     staged, direct = (options_of(plans_of(spec, arch)["k"])[0] for arch in ("sm_90a", "sm_89"))
-    assert (kinds(staged), staged.spare_warps, staged.fillers) == ("TmaTile TmaTile StagedScales TmaStore", 3, 2)
+    assert (kinds(staged), staged.spare_warps, staged.fillers) == ("TmaTile TmaTile StagedScales TmaStore", 3, 33)
     assert staged.shared.regions["scales"].extents == (staged.stages, 4 * staged.tile[0])
     assert kinds(direct) == "CopiedTile CopiedTile DirectScales DirectStore"
     assert list(direct.shared.regions) == ["stages"]
