@@ -44,3 +44,15 @@ def test_a_fast_function_keeps_to_its_stated_error(name, target):
     is_measured = size < 2.0**100  # beyond that, the scaled excess may overflow
     allowed = size * 2.0**-16 + 2.0**-126 * np.maximum(np.abs(x[is_finite]), 1)
     assert x[is_finite][is_measured & ~(error <= allowed)].tolist() == []
+
+
+@on_both_targets
+@pytest.mark.parametrize(("name", "dtype"), [("f32", np.float32), ("f64", np.float64)])
+def test_the_tanh_of_a_softplus_takes_one_exponential_and_loses_nothing(name, dtype, target):
+    spec = spec_of(kernel_text(f"x: {name}[N]", f"y: {name}[N]", "y[n] = tanh(softplus(x[n]))", "gate"))
+    assert "softplus(" not in (built_folder(spec, target) / "src/gate.cu").read_text().split("KL_KERNEL")[-1]
+    with np.errstate(all="ignore"):
+        x = np.arange(1 << 16, dtype=np.uint16).view(ml_dtypes.bfloat16).astype(dtype)
+        exact = np.tanh(np.logaddexp(x.astype(np.longdouble), 0)).astype(dtype)
+    limits = np.finfo(dtype)
+    np.testing.assert_allclose(built(spec, target).gate(x), exact, rtol=4 * limits.eps, atol=limits.tiny)
