@@ -144,6 +144,11 @@ class Facts:
         """Proves a + margin <= b."""
         return self._prove(self.exact(b) - self.exact(a) - margin, [_STEPS_IN_A_PROOF])
 
+    def count(self, indices: Iterable[Expr]) -> Expr:
+        """How many values the indices take together. An extent that may be negative counts as zero then."""
+        extents = (index.extent for index in indices)
+        return make.product(e if self.at_most(make.ZERO, e) else make.apply(Op.MAX, e, 0) for e in extents)
+
     def equal(self, a: Expr, b: Expr) -> bool:
         return a is b or (self.at_most(a, b) and self.at_most(b, a))
 

@@ -181,14 +181,11 @@ class _Lowering:
         if expr.reducer is Reducer.LOGSUMEXP:
             return make.apply(Op.LOG_TOTAL, *self.softmax_parts(expr.body, expr.bound))
         if expr.reducer is Reducer.MEAN:
-            count = make.product(self.natural(index.extent) for index in expr.bound)
+            count = self.target.facts.count(expr.bound)
             return make.apply(
                 Op.DIVIDE, self.reduction(Reducer.SUM, expr.body, expr.bound), make.cast(count, expr.dtype)
             )
         return self.reduction(expr.reducer, expr.body, expr.bound)
-
-    def natural(self, extent: Expr) -> Expr:
-        return extent if self.target.facts.at_most(make.ZERO, extent) else make.apply(Op.MAX, extent, 0)
 
     def softmax_parts(self, score: Expr, over: tuple[Expr, ...]) -> tuple[Expr, Expr]:
         top = self.hoist(Reducer.MAX, score, over)

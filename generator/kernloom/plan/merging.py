@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from kernloom.language import make
 from kernloom.language.facts import Facts
-from kernloom.language.kinds import Form, Op
+from kernloom.language.kinds import Form
 from kernloom.language.tree import Expr, Statement, Tensor, node, walk
 from kernloom.plan.option import MergedAxes, Option
 
@@ -99,6 +99,5 @@ def merger_of(
     for start in range(len(indices) - 1):
         run = indices[start:]
         if axes := _first_axes(run, roots, stores):
-            extents = (i.extent if facts.at_most(make.ZERO, i.extent) else make.apply(Op.MAX, i.extent, 0) for i in run)
-            return Merger(run, make.index(run[-1].name, make.product(extents)), axes)
+            return Merger(run, make.index(run[-1].name, facts.count(run)), axes)
     return None

@@ -19,7 +19,8 @@ struct PatchLimits {
   int columns, run;  // of a tile: its output channels, and the cells that its MMAs run over
   int patch_cells, per_cell;
   int stage_steps, stage_bytes, step_clocks;
-  int threads, blocks_at_once;  // on a multiprocessor
+  int threads;         // of a block
+  int blocks_at_once;  // on a multiprocessor
   int copies_cells;    // the input needs no conversion
   int stored_rows;     // of results, that one row of a tile's positions gives; 0 if they lie channels last
   int is_depthwise;    // each column has a channel of its own, and no other

@@ -35,11 +35,6 @@ def _groups_in_a_bundle(channels: Expr, groups: Expr) -> Expr:
     return make.apply(Op.MAX, make.apply(Op.MIN, wanted, groups), 1)
 
 
-def _width(own: tuple[Expr, ...], target: Target) -> Expr:
-    extent = make.product(index.extent for index in own)
-    return extent if target.facts.at_most(make.ZERO, extent) else make.apply(Op.MAX, extent, 0)
-
-
 def _at_flat(expr: Expr, group: Expr, own: tuple[Expr, ...], flat: Expr, target: Target) -> Expr:
     """At channel `flat` of all the groups. The remainder is a difference, so that `width * group + own` cancels."""
     width = make.product(index.extent for index in own)
@@ -53,7 +48,7 @@ def _flat_image(
 ) -> tuple[list[Statement], Expr]:
     """The read at channel `flat`, after the statement that puts all channels along one axis if they are not."""
     (group,), own = convolution.groups, convolution.batch
-    count = make.apply(Op.MULTIPLY, _width((group,), target), _width(own, target))
+    count = make.apply(Op.MULTIPLY, target.facts.count([group]), target.facts.count(own))
     channel = make.index(target.fresh_name("channel"), count)
     read = _at_flat(read, group, own, channel, target)
     is_flat = [subscript for subscript in read.args if subscript.uses(channel)] == [channel]
@@ -75,12 +70,12 @@ def in_bundles(statement: Statement, convolution: Convolution, target: Target) -
     if not (read := plain_read(convolution, target.facts)):
         return None
     (group,), total = convolution.groups, statement.value
-    size = target.facts.simplify(_groups_in_a_bundle(_width(convolution.batch, target), group.extent))
-    bundle = make.index(target.fresh_name("bundle"), make.ceil_divide(_width((group,), target), size))
+    size = target.facts.simplify(_groups_in_a_bundle(target.facts.count(convolution.batch), group.extent))
+    bundle = make.index(target.fresh_name("bundle"), make.ceil_divide(target.facts.count([group]), size))
 
     def bundled(own: tuple[Expr, ...], name: str) -> tuple[Expr, Expr, Expr]:
         """An index over a bundle's channels, its place among all channels, and its value on the diagonal."""
-        width = _width(own, target)
+        width = target.facts.count(own)
         index = make.index(target.fresh_name(name), make.apply(Op.MULTIPLY, size, width))
         flat = polynomial(bundle) * polynomial(index.extent) + polynomial(index)
         diagonal = polynomial(make.apply(Op.MODULO, group, size)) * polynomial(width)
