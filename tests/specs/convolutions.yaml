@@ -203,6 +203,19 @@ kernels:
       dw[o, r, s, c] = sum(dy[b, i, j, o] * x[b, STRIDE * i + r - 1, j + 2 * s, c]
                            for b in range(B) for i in range(P) for j in range(Q))
 
+  tf32_weight_gradient:
+    inputs: {x: "f32[B, H, W, C]", dy: "f32[B, P, W, O]"}
+    outputs: {dw: "f32[O, 3, 2, C]"}
+    compute: |
+      dw[o, r, s, c] = sum(tf32(dy[b, i, j, o]) * tf32(x[b, 2 * i + r - 1, j + s, c])
+                           for b in range(B) for i in range(P) for j in range(W))
+
+  tf32_grouped_weight_gradient:
+    inputs: {x: "f32[B, G * K, L]", dy: "f32[B, G * N, L]", G: size}
+    outputs: {dw: "f32[G * N, K, 5]"}
+    compute: |
+      dw[o, c, r] = sum(tf32(dy[b, o, i]) * tf32(x[b, o // N * K + c, i + r - 2]) for b in range(B) for i in range(L))
+
   weight_gradient_channels_first:
     inputs: {x: "f32[B, C, L]", dy: "f32[B, O, L]"}
     updates: {dw: "f32[O, C, R]"}

@@ -8,11 +8,22 @@ namespace kernloom {
 // 16 lines of M or N by 32 bytes of K, from a tile of swizzled panels. For B, that is two operands of 8 columns.
 template <class T, int Width, int PanelBytes, bool KMajor, bool IsA>
 KL_DEVICE void load_fragment(u32 (&words)[4], u32 tile, int line, int step) {
-  const int lane = lane_index(), near = lane / 8 % 2, far = lane / 16;
-  const int line_half = IsA ? near : far, k_half = IsA ? far : near;
-  const int row = (KMajor ? line : 16 * step) + 8 * (KMajor ? line_half : k_half) + lane % 8;
-  const int byte = KMajor ? 32 * step + 16 * k_half : 2 * line + 16 * line_half;
-  load_matrices<!KMajor>(words, tile + byte / Width * PanelBytes + swizzle<Width>(row * Width + byte % Width));
+  const int lane = lane_index();
+  const auto address = [&](int row, int byte) KL_LAMBDA { return tile + byte / Width * PanelBytes + swizzle<Width>(row * Width + byte % Width); };
+  if constexpr (KMajor || sizeof(T) == 2) {
+    const int near = lane / 8 % 2, far = lane / 16, line_half = IsA ? near : far, k_half = IsA ? far : near;
+    const int row = (KMajor ? line : 16 * step) + 8 * (KMajor ? line_half : k_half) + lane % 8;
+    load_matrices<!KMajor>(words, address(row, KMajor ? 32 * step + 16 * k_half : 2 * line + 16 * line_half));
+  } else {
+    // ldmatrix transposes no words. Odd lanes read their later term first, and so use the other banks.
+    const int odd = lane % 2;
+    KL_UNROLL for (int half = 0; half < 2; ++half) {
+      const int row = 8 * step + lane % 4, byte = 4 * (line + 8 * half + lane / 4);
+      const u32 first = load_shared<u32>(address(row + 4 * odd, byte)), second = load_shared<u32>(address(row + 4 - 4 * odd, byte));
+      words[IsA ? half : 2 * half] = odd ? second : first;
+      words[IsA ? half + 2 : 2 * half + 1] = odd ? first : second;
+    }
+  }
   if constexpr (same_type<T, tf32>) {
     KL_UNROLL for (u32& word : words) word = bit_cast<u32>(tf32(bit_cast<f32>(word)).value);
   }

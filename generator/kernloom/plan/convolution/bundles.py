@@ -52,7 +52,7 @@ def _flat_image(
     channel = make.index(target.fresh_name("channel"), count)
     read = _at_flat(read, group, own, channel, target)
     is_flat = [subscript for subscript in read.args if subscript.uses(channel)] == [channel]
-    if is_flat and read.tensor.dtype is convolution.types[0]:
+    if is_flat and read.tensor.dtype is convolution.image_storage:
         return [], substitute(read, {channel.name: flat})
     others = {
         axis: make.index(target.fresh_name("at"), read.tensor.shape[axis])
@@ -86,6 +86,7 @@ def in_bundles(statement: Statement, convolution: Convolution, target: Target) -
     name = statement.target.name.removesuffix("_sum")
     storing, image = _flat_image(read, convolution, flat_column, f"{name}_image", target)
     image = replace_nodes(image, {slide.coordinate: slide.dividend.expr() for slide in convolution.slides})
+    image = make.cast(image, convolution.types[0])
     other = _at_flat(convolution.weight, group, convolution.columns, flat_row, target)
     body = make.product((make.cast(operand, total.dtype) for operand in (image, other)), total.dtype)
     taps = [slide.position for slide in convolution.slides]

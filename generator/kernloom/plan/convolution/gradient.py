@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from kernloom.hardware.dtypes import F32
+from kernloom.hardware.dtypes import F32, TF32, DType
 from kernloom.language import make
 from kernloom.language.kinds import Form, Op, Reducer
 from kernloom.language.tree import Expr, Statement, find, node, replace_nodes, substitute
@@ -17,14 +17,13 @@ from kernloom.plan.feeds.window import Unfolded
 from kernloom.plan.fusion import races
 from kernloom.plan.lowering import scratch_statement
 from kernloom.plan.matmul.match import Matmul, Operand, Sum
-from kernloom.plan.matmul.tiling import KEYS, plan_tiling
+from kernloom.plan.matmul.tiling import KEYS, natural_depth, plan_tiling
 from kernloom.plan.model import Misfit, Target, Unavailable
 from kernloom.plan.option import Option
 from kernloom.plan.products import stored_operand, stored_read
 from kernloom.plan.views import View, view_of
 from kernloom.spec.model import MmaShape, Schedule
 
-_DEPTH = 64
 _TILES = ((128, 192), (128, 256), (128, 128), (64, 192), (64, 64))  # slices are counted for the first
 _PORTABLE_TILES = ((128, 128), (64, 64))
 _ON_WARPS = MmaShape(None, "mma", None, None, None, None, Schedule().at)
@@ -53,7 +52,7 @@ def in_slices(statement: Statement, target: Target, may_store_image: bool = True
         return None
     has_phases = any(slide.phases is not make.ONE for slide in convolution.slides)
     is_simple = is_worth_bundling(convolution) if convolution.groups else convolution.columns and not convolution.digits
-    if not is_simple or convolution.channels[1:] or convolution.types[0].bits != 16 or has_phases:
+    if not is_simple or convolution.channels[1:] or convolution.types[0].bits == 8 or has_phases:
         return None
     with suppress(Misfit):
         if prepared := (_grouped if convolution.groups else _plain)(statement, convolution, target):
@@ -77,7 +76,7 @@ def _grouped(statement: Statement, convolution: Convolution, target: Target) -> 
 def _plain(statement: Statement, convolution: Convolution, target: Target) -> list[Statement] | None:
     """Without groups, or over bundles of them. None if the image must be stored first."""
     image = _image_of_a_bundle(convolution, target)
-    if not image or image.tensor.dtype is not convolution.types[0]:
+    if not image or image.tensor.dtype is not convolution.image_storage:
         return None
     sliding, _ = plain_axes(image, convolution.batch)
     summed = _summed(convolution, sliding)
@@ -92,21 +91,22 @@ def _plain(statement: Statement, convolution: Convolution, target: Target) -> li
     return [replace(storing, source=statement.source), *_sliced(reading, convolution, sliding, target)]
 
 
-def _count(indices: Sequence[Expr]) -> Expr:
-    return make.product(make.apply(Op.MAX, index.extent, 0) for index in indices)
+def _uses_warpgroups(dtype: DType, target: Target) -> bool:
+    """wgmma cannot read tf32 transposed."""
+    return target.arch.hopper and dtype is not TF32
 
 
 def _sliced(statement: Statement, convolution: Convolution, sliding: Sequence[Axis], target: Target) -> list[Statement]:
-    total, summed = statement.value, _summed(convolution, sliding)
+    total, summed, count_of = statement.value, _summed(convolution, sliding), target.facts.count
     # A box of TMA holds the channels of one tap. Those that fill it up read as zeros.
-    granule = 64 if target.arch.hopper else 8
-    padded = make.apply(Op.MULTIPLY, make.ceil_divide(_count(convolution.batch), granule), granule)
+    granule = 64 if _uses_warpgroups(convolution.types[0], target) else 8
+    padded = make.apply(Op.MULTIPLY, make.ceil_divide(count_of(convolution.batch), granule), granule)
     channel = make.index(target.fresh_name("channel"), target.facts.simplify(padded))
     terms = (*(axis.slide.position for axis in sliding), channel)
-    tiles = make.product(map(make.ceil_divide, (_count(convolution.columns), _count(terms)), _TILES[0]))
-    room = make.apply(Op.FLOOR_DIVIDE, costs.MULTIPROCESSORS, make.product((tiles, _count(convolution.groups))))
+    tiles = make.product(map(make.ceil_divide, (count_of(convolution.columns), count_of(terms)), _TILES[0]))
+    room = make.apply(Op.FLOOR_DIVIDE, costs.MULTIPROCESSORS, make.product((tiles, count_of(convolution.groups))))
     count = make.apply(
-        Op.MAX, make.apply(Op.MIN, room, make.apply(Op.FLOOR_DIVIDE, _count(summed), _SHORTEST_SLICE)), 1
+        Op.MAX, make.apply(Op.MIN, room, make.apply(Op.FLOOR_DIVIDE, count_of(summed), _SHORTEST_SLICE)), 1
     )
     part = make.index(target.fresh_name("slice"), count)
     is_own = make.apply(Op.EQUAL, make.apply(Op.MODULO, summed[-1], count), part)
@@ -137,11 +137,12 @@ class GradientProblem:
     def options(self, schedule: Schedule | None, target: Target) -> list[Option]:
         if schedule:
             raise Unavailable("a convolution's gradient for its weights chooses its tiles at each call")
-        schedules = [Schedule(tile=(*tile, _DEPTH), defer=False) for tile in _TILES if target.arch.hopper]
-        portable = _PORTABLE_TILES[-1:] if target.arch.hopper else _PORTABLE_TILES
-        schedules += [Schedule(tile=(*tile, _DEPTH), mma=_ON_WARPS) for tile in portable]
+        depth, has_wgmma = natural_depth(self.product), _uses_warpgroups(self.product.sums[0].a.dtype, target)
+        schedules = [Schedule(tile=(*tile, depth), defer=False) for tile in _TILES if has_wgmma]
+        portable = _PORTABLE_TILES[-1:] if has_wgmma else _PORTABLE_TILES
+        schedules += [Schedule(tile=(*tile, depth), mma=_ON_WARPS) for tile in portable]
         options = [plan_tiling(self.product, each, target) for each in schedules]
-        if target.arch.hopper:  # mma.sync is there for the windows that TMA cannot describe
+        if has_wgmma:  # mma.sync is there for the windows that TMA cannot describe
             options[-1].rank = 1
         return [option for option in options if option.needs is not make.FALSE]
 
@@ -178,8 +179,9 @@ def match(run: Sequence[Statement], target: Target) -> GradientProblem:
     own = view_of(windows, (*summed, *terms), terms, summed, target.facts)
     assert other and own
     result, one = make.variable("sum0", F32), make.const(1, F32)
-    operands = Operand(other, convolution.types[1]), Operand(own, convolution.types[0])
-    total = Sum(*operands, result, 0, one, one, slice=batch[0])
+    a = Operand(other, convolution.types[1], transposes_words=True)
+    b = Operand(own, convolution.types[0], transposes_words=True)
+    total = Sum(a, b, result, 0, one, one, slice=batch[0])
     product = Matmul(
         (statement,), (replace(statement, value=result),), batch, rows, terms, (total,), None, target.facts
     )

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-from kernloom.hardware.dtypes import F32, TF32
 from kernloom.language import make
 from kernloom.language.algebra import is_size, polynomial
 from kernloom.language.facts import Facts
@@ -157,7 +156,7 @@ def with_stored_image(statement: Statement, convolution: Convolution, target: Ta
         raise Misfit(f"its image depends on more than {MAX_AXES} indices")
     value = target.facts.simplify(replace_nodes(convolution.image, {old: new for old, (_, new) in written.items()}))
     dtype, name = convolution.types[0], target.fresh_name(f"{statement.target.name.removesuffix('_sum')}_image")
-    tensor = Tensor(name, F32 if dtype is TF32 else dtype, tuple(index.extent for index in indices), Role.INTERMEDIATE)
+    tensor = Tensor(name, convolution.image_storage, tuple(index.extent for index in indices), Role.INTERMEDIATE)
     text = f"{show(make.read(tensor, indices))} = {show(value, depth=6)}"
     storing = Statement(tensor, indices, indices, value, text=text, source=statement.source)
     image = guarded(exists, make.cast(make.read(tensor, [read_at.get(index, index) for index in indices]), dtype))

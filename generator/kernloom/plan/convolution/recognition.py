@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kernloom.hardware.dtypes import BF16, F16, F32, DType
+from kernloom.hardware.dtypes import BF16, F16, F32, TF32, DType
 from kernloom.hardware.mma import FP8
 from kernloom.language import make
 from kernloom.language.algebra import Polynomial, evaluate, is_size, polynomial
@@ -45,6 +45,10 @@ class Convolution:
     columns: tuple[Expr, ...]  # the indices of the result that only the weights have
     groups: tuple[Expr, ...]  # those that both have
     digits: tuple[Digits, ...]
+
+    @property
+    def image_storage(self) -> DType:
+        return F32 if self.types[0] is TF32 else self.types[0]
 
     @property
     def is_depthwise(self) -> bool:

@@ -24,13 +24,15 @@ class Operand:
     starts_anywhere: bool = False  # a group's rows may start off 16 bytes, so they cannot be the contiguous axis
     terms_start_anywhere: bool = False  # the same for a sum between limits
     conversion: Conversion | None = None  # the view is then of the narrow data, with the operand's own indices
+    transposes_words: bool = False  # it is only for mma.sync, which can take 32-bit elements one by one
 
     @property
     def k_major(self) -> bool:
         """Only 16-bit operands can be read transposed; the others are repacked when their k is not contiguous."""
         if self.terms_start_anywhere or self.conversion:
             return not self.terms_start_anywhere
-        return self.starts_anywhere or not (self.dtype.bits == 16 and self.view.transposed().is_natural)
+        can_transpose = self.dtype.bits == 16 or self.transposes_words
+        return self.starts_anywhere or not (can_transpose and self.view.transposed().is_natural)
 
     @property
     def stored(self) -> View:
