@@ -8,6 +8,7 @@ from kernloom.language import make
 from kernloom.language.kinds import Form
 from kernloom.language.tree import Expr, Statement, Tensor, accesses, find
 from kernloom.plan.part import Part
+from kernloom.plan.portions import Portions
 from kernloom.plan.structs import Parameter, Settings, SharedMemory, tensor_parameter, value_parameter
 from kernloom.spec.model import Schedule
 
@@ -40,6 +41,7 @@ class Option:
     vectors: dict[Tensor, int] = field(default_factory=dict)  # tensors that must be aligned for this many elements
     merged: dict[str, MergedAxes] = field(default_factory=dict)  # by the tensor's name
     prelude: list["Step"] = field(default_factory=list)  # steps that run first
+    portions: Sequence[Portions] = ()  # in which the prelude may run
     stores: tuple[Statement, ...] = ()
     threads: int = 0
     shared: SharedMemory = field(default_factory=SharedMemory)

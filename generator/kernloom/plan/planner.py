@@ -24,6 +24,7 @@ from kernloom.plan.model import KernelPlan, Misfit, Notice, Target, Unavailable,
 from kernloom.plan.notices import notices_for
 from kernloom.plan.option import Option, Step
 from kernloom.plan.partition import Shortcut, partition
+from kernloom.plan.portions import Portions, portions_of
 from kernloom.plan.scratch import allocated_by, served_by
 from kernloom.plan.sizes import planning_sizes
 from kernloom.plan.verifier import flaws_in
@@ -168,9 +169,8 @@ class _VariantPlanner:
         if self.shortcut:
             self.root.options.append(self.sequence_of(self.shortcut))
         if self.steps and not self.is_one_launch:
-            self.root.options.append(
-                Option(family="sequence", template="", name="", prelude=self.steps, rank=len(self.root.options))
-            )
+            usual = self.sequence(self.steps, self.launches, [self.when_of(each) for each in self.schedules])
+            self.root.options.append(replace(usual, rank=len(self.root.options)))
         in_one_launch = self.problems if self.is_one_launch else []
         seen: Counter[str] = Counter()
         plan = VariantPlan(
@@ -190,7 +190,14 @@ class _VariantPlanner:
         steps = self.steps_of(launches)
         for step, launch in zip(steps, launches, strict=True):
             step.options = launch.problem.options(None, replace(self.target, only_light=True))
-        return Option(family="sequence", template="", name="", when=shortcut.when, needs=shortcut.needs, prelude=steps)
+        return replace(self.sequence(steps, launches, [shortcut.needs]), when=shortcut.when, needs=shortcut.needs)
+
+    def sequence(self, steps: list[Step], launches: Sequence[Launch], conditions: Sequence[Expr]) -> Option:
+        portions: list[Portions] = []
+        if any(launch.problem.family == "convolution" for launch in launches):  # its sums can dwarf the tensors
+            stores = [store for launch in launches for store in launch.problem.stores]
+            portions = [each for each in portions_of(stores, self.program, conditions) if each.scratch]
+        return Option(family="sequence", template="", name="", prelude=steps, portions=portions)
 
     def add(self, schedule: Schedule) -> None:
         when = self.when_of(schedule)

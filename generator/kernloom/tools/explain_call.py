@@ -90,7 +90,8 @@ def _json_object(explanation: Explanation) -> dict[str, Any]:
     }
     if isinstance(outcome, Forecast):
         return {**head, "microseconds": outcome.microseconds, **asdict(outcome)}
-    return {**head, "microseconds": None, "scratch_bytes": None, "launches": [], "obstacles": [], "error": str(outcome)}
+    nothing: dict[str, list[object]] = {"launches": [], "obstacles": [], "portions": []}
+    return {**head, "microseconds": None, "scratch_bytes": None, **nothing, "error": str(outcome)}
 
 
 def as_json(explanations: Sequence[Explanation]) -> str:
@@ -174,6 +175,8 @@ def _forecast_lines(explanation: Explanation, outcome: Forecast, out: Path) -> I
     usage = built_usage(explanation.plan, explanation.arch, out)
     for position, launch in enumerate(outcome.launches, 1):
         yield from (f"  {line}" for line in _launch_lines(position, launch, usage))
+    for portion in outcome.portions:
+        yield f"  they run {portion.count} times, on {portion.length:,} of {portion.size} at a time"
     yield f"  scratch: {outcome.scratch_bytes:,} bytes"
     yield from (f"  off the fast path: {obstacle}" for obstacle in outcome.obstacles)
     rates = "" if explanation.arch.hopper else "; the times are at an H100's rates, and only a guide"

@@ -1,5 +1,6 @@
 """What one call will do: its launches, what each costs, and what keeps it from the fast path."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -11,7 +12,7 @@ from kernloom.plan.option import RANK_COST, Option, Step
 from kernloom.tools.cards import Card
 from kernloom.tools.dry_run import DryLauncher
 from kernloom.tools.obstacles import obstacles, options_by_number, tensor_title
-from kernloom.tools.trace import Copy, Launch, Offer, Patch, Trace
+from kernloom.tools.trace import Copy, Launch, Offer, Patch, Portion, Trace
 from kernloom.tools.workloads import Run, cost_of, visible_share
 
 
@@ -42,11 +43,13 @@ class Forecast:
     scratch_bytes: int
     launches: list[LaunchForecast]
     obstacles: list[str]
+    portions: list[Portion]  # the launches run once for each, and their figures are those of the first
 
     @property
     def microseconds(self) -> float | None:
         times = [launch.microseconds for launch in self.launches if launch.microseconds is not None]
-        return round(sum(times), 2) if len(times) == len(self.launches) else None
+        repeats = math.prod(portion.count for portion in self.portions)
+        return round(repeats * sum(times), 2) if len(times) == len(self.launches) else None
 
 
 def _unpriced(launch: Launch, family: str, schedule: str, statements: tuple[str, ...]) -> LaunchForecast:
@@ -123,5 +126,6 @@ def forecast(launcher: DryLauncher, run: Run, arch: Architecture, card: Card) ->
     choices = run.variant.program.choices
     run = replace(run, variant=next(each for each in run.plan.variants[arch] if each.program.choices == choices))
     trace = launcher.call(run, arch, card)
-    launches = list(_launches(run, trace, options_by_number(run.variant.root)))
-    return Forecast(trace.scratch_bytes, launches, obstacles(run, trace))
+    first = replace(run, sizes={**run.sizes, **{portion.size: portion.length for portion in trace.portions}})
+    launches = list(_launches(first, trace, options_by_number(run.variant.root)))
+    return Forecast(trace.scratch_bytes, launches, obstacles(run, trace), trace.portions)

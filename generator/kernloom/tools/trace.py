@@ -77,10 +77,18 @@ class Launch:
     choice: Choice | None  # None before the first choice is made
 
 
+@dataclass(frozen=True)
+class Portion:
+    size: str
+    length: int  # the last may be shorter
+    count: int
+
+
 @dataclass
 class Trace:
     choices: list[Choice] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
+    portions: list[Portion] = field(default_factory=list)  # the choices and launches are those of the first
     scratch_bytes: int = 0  # all of it is held until the call ends
 
 
@@ -93,6 +101,7 @@ class _Reader:
         self._offers: list[Offer] = []
         self._copy: Copy | None = None
         self._patch: Patch | None = None
+        self._repeats_within: Choice | None = None
         self._forget_remarks()
 
     def _forget_remarks(self) -> None:
@@ -119,10 +128,19 @@ class _Reader:
         choice = Choice(self._offers, next(offer for offer in self._offers if offer.number == number))
         self._offers = []
         self._running.append(choice)
-        self.trace.choices.append(choice)
+        if not self._repeats_within:
+            self.trace.choices.append(choice)
+
+    def portioned(self, **fields: Any) -> None:
+        if not self._repeats_within:
+            self.trace.portions.append(Portion(**fields))
+
+    def repeated(self) -> None:
+        self._repeats_within = self._running[-1]
 
     def finished(self) -> None:
-        self._running.pop()
+        if self._running.pop() is self._repeats_within:
+            self._repeats_within = None
         self._forget_remarks()
 
     def copied(self, **fields: Any) -> None:
@@ -140,7 +158,9 @@ class _Reader:
     def launched(self, **fields: Any) -> None:
         choice = self._running[-1] if self._running else None
         split = (self._split or choice.picked.split) if choice and not self._copy else None
-        self.trace.launches.append(Launch(**fields, split=split, copy=self._copy, patch=self._patch, choice=choice))
+        launch = Launch(**fields, split=split, copy=self._copy, patch=self._patch, choice=choice)
+        if not self._repeats_within:
+            self.trace.launches.append(launch)
         self._copy = self._patch = None
 
 

@@ -50,6 +50,12 @@ void offered(int number, bool fits, bool wanted, double cost) {
 void picked(int number) { printf(R"({"event": "picked", "number": %d})" "\n", number); }
 void finished() { puts(R"({"event": "finished"})"); }
 
+void portioned(const char* size, long long length, long long count) {
+  printf(R"({"event": "portioned", "size": "%s", "length": %lld, "count": %lld})" "\n", size, length, count);
+}
+
+void repeats() { puts(R"({"event": "repeated"})"); }
+
 void copies(const Array& to, const Array& from) {
   const bool inward = driver::is_scratch(to.data);
   const Array& own = inward ? from : to;

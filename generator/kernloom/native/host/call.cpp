@@ -119,6 +119,7 @@ struct Call::Allocation {
   void* data;
   u64 bytes;
   Allocation* next;
+  bool is_for_portion, is_spare = false;
 };
 
 Call::Call(const Kernel& kernel, const kernloom_tensor* const* tensors, Array* storage, void* stream, Steering steering)
@@ -127,7 +128,7 @@ Call::Call(const Kernel& kernel, const kernloom_tensor* const* tensors, Array* s
 Call::~Call() {
   while (const Allocation* allocation = allocations_) {
     if (const Allocator* allocator = steering_.allocator) allocator->free(allocator->context, allocation->data, allocation->bytes);
-    else driver::free_scratch(allocation->data, stream_);
+    else if (!steering_.workspace) driver::free_scratch(allocation->data, stream_);
     allocations_ = allocation->next;
     delete allocation;
   }
@@ -135,23 +136,46 @@ Call::~Call() {
 }
 
 void Call::note_schedule(const char* name) {
-  if (strlen(schedule_text) + strlen(name) + 3 > sizeof schedule_text) return;
+  if (is_repeating_ || strlen(schedule_text) + strlen(name) + 3 > sizeof schedule_text) return;
   strcat(strcat(schedule_text, schedule_text[0] ? ", " : ""), name);
 }
 
 void* Call::allocate(u64 bytes) {
+  Allocation* spare = nullptr;
+  for (Allocation* each = allocations_; each; each = each->next) {
+    if (each->is_spare && each->bytes >= bytes && (!spare || each->bytes <= spare->bytes)) spare = each;
+  }
+  if (spare) return spare->is_spare = false, spare->data;
   const Allocator* allocator = steering_.allocator;
-  void* data = allocator ? allocator->allocate(allocator->context, bytes) : driver::allocate_scratch(*device_, bytes, stream_);
+  void* data = steering_.workspace ? steering_.workspace->take(bytes)
+               : allocator         ? allocator->allocate(allocator->context, bytes)
+                                   : driver::allocate_scratch(*device_, bytes, stream_);
   if (!data) fail(KERNLOOM_FAILED, "allocating scratch memory of %llu bytes failed", (unsigned long long)bytes);
-  allocations_ = new Allocation{data, bytes, allocations_};
+  driver::expose({uintptr_t(data), uintptr_t(data) + bytes, true, "scratch memory"});
+  allocations_ = new Allocation{data, bytes, allocations_, open_portions_ > 0};
   return data;
+}
+
+void Call::spare_scratch_of_portion() {
+  for (Allocation* each = allocations_; each; each = each->next) each->is_spare = each->is_for_portion;
+}
+
+f64 Call::tensor_bytes() const {
+  f64 total = 0;
+  for (int index = 0; index < kernel_.tensor_count; ++index) {
+    if (!is_given(index)) continue;
+    const kernloom_tensor& given = *given_[index];
+    f64 bytes = arrays_[index].element_bytes;
+    for (int axis = 0; axis < given.rank; ++axis) bytes *= f64(given.shape[axis]);
+    total += bytes;
+  }
+  return total;
 }
 
 void* Call::scratch_bytes(i64 bytes, bool zeroed) {
   if (bytes == 0) return nullptr;
   bytes = ceil_div<i64>(bytes, 16) * 16;
-  void* data = steering_.workspace ? steering_.workspace->take(bytes) : allocate(bytes);
-  driver::expose({uintptr_t(data), uintptr_t(data) + bytes, true, "scratch memory"});
+  void* data = allocate(bytes);
   if (zeroed && !only_counts()) driver::fill_with_zeros(data, bytes, stream_);
   return data;
 }

@@ -143,8 +143,11 @@ class Call {
   }
 
  private:
+  friend class Portions;
   struct Allocation;
   void* allocate(u64 bytes);
+  void spare_scratch_of_portion();
+  f64 tensor_bytes() const;
   void launch_packed(Function& function, const Launch& geometry, void** arguments);
   int device_of_tensors() const;
   void place_in_scratch(Array& array, Scratch kind = Scratch::padded);
@@ -166,6 +169,8 @@ class Call {
   Steering steering_;
   const Device* device_ = nullptr;
   bool switched_ = false;
+  int open_portions_ = 0;
+  bool is_repeating_ = false;  // its launches, for another portion
   Allocation* allocations_ = nullptr;
   uintptr_t next_stand_in_ = uintptr_t(1) << 61;  // the address for a tensor that has none while the call only counts
 };

@@ -1,5 +1,4 @@
 #include <kernloom/host/portions.h>
-#include <stdlib.h>
 
 namespace kernloom::host {
 namespace {
@@ -19,8 +18,7 @@ f64 scratch_size(int element_bytes, List<i64> shape) {
 Portions::Portions(Call& call, [[maybe_unused]] const char* size, i64 extent, i64 granule, const List<TensorAxis>& axes, f64 bytes)
     : call_(call), axes_(axes), extent_(extent), longest_(extent), current_(extent), was_repeating_(call.is_repeating_) {
   ++call.open_portions_;
-  const f64 least = getenv("KL_LEAST") ? atof(getenv("KL_LEAST")) * 1024 : least_bytes;
-  const f64 room = share * larger(call.tensor_bytes(), least * call.device().multiprocessors);
+  const f64 room = share * larger(call.tensor_bytes(), least_bytes * call.device().multiprocessors);
   if (bytes <= room || extent <= granule) return;
   const i64 granules = ceil_div(extent, granule), fitting = larger<i64>(i64(room / bytes * f64(extent)) / granule, 1);
   longest_ = ceil_div(granules, ceil_div(granules, fitting)) * granule;

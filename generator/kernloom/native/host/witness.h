@@ -31,6 +31,10 @@ void offered(int number, bool fits, bool wanted, double cost);
 void picked(int number);
 void finished();
 
+// The launches run `count` times, on so much of a size. Each time but the first is announced.
+void portioned(const char* size, long long length, long long count);
+void repeats();
+
 void copies(const Array& to, const Array& from);
 void maps_result(bool aligned);
 
