@@ -50,3 +50,13 @@ kernels:
     schedule: {tile: [64, 32, 64]}
     compute: |
       cache[slot[m], h, d] = sum(x[m, k] * w[h, d, k] for k in range(K))
+
+  batch_norm:
+    inputs: {x: "bf16[M, K]", w: "bf16[N, K]", bias: "f32[N]"}
+    outputs: {y: "bf16[M, N]"}
+    workloads: [{M: 16384, K: 512, N: 1024}]
+    schedule: {tile: [128, 128, 64]}
+    compute: |
+      h[m, n] = sum(x[m, k] * w[n, k] for k in range(K)) + bias[n]
+      mu[n] = mean(h[m, n] for m in range(M))
+      y[m, n] = (h[m, n] - mu[n]) * rsqrt(mean((h[r, n] - mu[n]) ** 2 for r in range(M)) + 1e-5)

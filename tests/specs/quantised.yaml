@@ -60,3 +60,24 @@ kernels:
     outputs: {y: "f32[T, A, N]"}
     compute: |
       y[t, a, n] = sum(x[t, k] * bf16(w[expert[t, a], n, k] * scale[expert[t, a], n]) for k in range(K))
+
+  scale_and_minimum:
+    inputs: {x: "bf16[M, K]", w: "i4[K, N]", scale: "bf16[(K + 63) // 64, N]", least: "bf16[N]"}
+    outputs: {y: "f32[M, N]"}
+    requires: [M <= 512]
+    compute: |
+      y[m, n] = sum(x[m, k] * bf16(scale[k // 64, n] * (w[k, n] + 8.0) - least[n]) for k in range(K))
+
+  two_in_a_byte:
+    inputs: {x: "f16[M, 2 * R]", bytes: "u8[N, R]", zero: "i8[N]"}
+    outputs: {y: "f32[M, N]"}
+    requires: [M <= 512]
+    compute: |
+      y[m, n] = sum(x[m, k] * f16((bytes[n, k // 2] >> 4 * (k % 2)) % 16 - zero[n]) for k in range(2 * R))
+
+  exponents:
+    inputs: {x: "bf16[M, K]", w: "e2m1[N, K]", exponent: "i4[N, 2 * ((K + 63) // 64)]"}
+    outputs: {y: "f32[M, N]"}
+    requires: [M <= 512]
+    compute: |
+      y[m, n] = sum(x[m, k] * bf16(w[n, k] * exp2(exponent[n, k // 32] - 3)) for k in range(K))

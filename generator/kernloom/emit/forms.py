@@ -23,7 +23,7 @@ def _kernels(step: Step) -> Iterator[tuple[Step, Option]]:
     for option in step.options:
         for earlier in option.prelude:
             yield from _kernels(earlier)
-        if option.template:
+        if option.family != "sequence":
             yield step, option
 
 

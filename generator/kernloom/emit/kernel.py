@@ -52,7 +52,7 @@ def kernel_files(plan: KernelPlan, library: str, simulated: bool) -> dict[str, s
         for name, mma in instructions.items():
             files[f"include/kernloom/ptx/{name}.cuh"] = render("instruction", mma=mma, simulated=simulated)
         headers = {header for option in options for header in _HEADERS[option.family]}
-        headers |= {header for option in options for part in option.feeds_and_sinks for header in part.headers}
+        headers |= {header for option in options for header in option.headers}
         headers |= {f"ptx/{name}" for name in instructions}
         header = config_header(plan.name, arch)
         configs = render("configs.h", plan=plan, arch=arch, contexts=contexts[arch], instructions=sorted(instructions))

@@ -27,7 +27,7 @@ class FeedSite(Site):
     line: str = "0"  # the first row or column of the result that it serves
     line_end: str = "0"  # no line from here on is needed
     k: str = "0"  # the first of the terms
-    k_end: str = ""  # with limits: no term from here on belongs to the sum
+    k_end: str = ""  # with limits, and in a spare warp's `begin`: no term from here on belongs to the block's sum
     matrix: str = ""  # an Outer, if the kernel has the result of the feed's `matrix` at hand
     barrier: str = ""  # the stage's own
     policy: str = ""  # for L2

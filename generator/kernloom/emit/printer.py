@@ -152,7 +152,16 @@ class Printer:
                 return f"bitcast<{result}, {source}>({listed})"
             case Op():
                 return self._builtin(expr, args, listed)
-            case Form.REDUCE | Form.SOFTMAX | Form.LOOP | Form.SCAN | Form.SORT | Form.RECURRENCE | Form.PREVIOUS:
+            case (
+                Form.REDUCE
+                | Form.SOFTMAX
+                | Form.LOOP
+                | Form.SCAN
+                | Form.SORT
+                | Form.RECURRENCE
+                | Form.PREVIOUS
+                | Form.GROUP
+            ):
                 raise AssertionError(f"a {expr.op} is a kernel's own loop, and a variable stands for its result")
             case _:
                 assert_never(expr.op)

@@ -5,7 +5,7 @@ from enum import StrEnum, auto
 
 
 class Form(StrEnum):
-    """Beside each stand its payload and then its operands. Only the planner makes the last three."""
+    """Beside each stand its payload and then its operands. Only the planner makes the last four."""
 
     CONST = auto()  # a number
     SIZE = auto()  # its name
@@ -23,6 +23,7 @@ class Form(StrEnum):
     SORT = auto()  # the same
     RECURRENCE = auto()  # the same
     PREVIOUS = auto()  # nothing; the subscripts of a recurrence's own result, which it reads as of the step before
+    GROUP = auto()  # the Reducer; the body, an index of a product's columns, and the size of the runs that it reduces
     VARIABLE = auto()  # the name of a value that a template provides; the indices that it varies with
     VECTOR = auto()  # the tensor; the subscripts of the first of several neighbours
     LANE = auto()  # nothing; one or two vectors and the position within them

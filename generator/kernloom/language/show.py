@@ -45,7 +45,7 @@ def show(expr: Expr, rename: Callable[[str], str] = str, within: int = 0, depth:
             return f"{expr.reducer}({part(expr.body)} for {expr.bound[0].name} in range({part(expr.count)}))"
         case Form.SCAN | Form.SORT | Form.RECURRENCE:
             return f"{expr.along.function}({part(expr.body)}, over={expr.step.name})"
-        case Form.PREVIOUS | Form.VECTOR | Form.LANE:
+        case Form.PREVIOUS | Form.GROUP | Form.VECTOR | Form.LANE:
             return call(expr.op)
         case Form.SELECT:
             level, text = 0, f"{part(expr.args[1], 1)} if {part(expr.args[0], 1)} else {part(expr.args[2])}"

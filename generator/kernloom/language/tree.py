@@ -274,9 +274,10 @@ class Statement:
     adds: bool = False  # += rather than =
     text: str = ""
     slices: bool = False  # its first index only shares out the terms of a sum, so any other way to share them serves
-    # Joins the values that meet, which only a product's epilogue can. LOGSUMEXP sums exp(value - their maximum), and
-    # an index counts from the first of them.
+    # Joins the values that meet, which only a product's epilogue can. LOGSUMEXP sums exp(value - their maximum),
+    # MEAN sums (value - their mean) ** 2, and an index counts from the first of them.
     folds: Reducer | None = None
+    once_a_group: bool = False  # all columns of a GROUP have the same value and subscripts, so one of them writes
     source: int = field(default=0, compare=False)  # the position in `compute` of the statement that it comes from
 
     @property

@@ -177,14 +177,16 @@ struct SharedRows {
   f32* partials;
 };
 
-// The runtime's own kernel, which copies between any two layouts. It works in tiles over axes 0 and 1.
+// The runtime's own kernel, which copies between any two layouts. It works in tiles over axes 0 and 1,
+// or, where axis 0 is long and contiguous on both sides, in pieces of its rows.
 struct CopyJob {
-  static constexpr int tile = 64, threads = 256;
+  static constexpr int tile = 64, threads = 256, piece_bytes = 2048;
   u8* to;
   const u8* from;
   i64 shape[8], to_stride[8], from_stride[8];  // strides in bytes
   i64 tiles;
   int rank, element_bytes;
+  bool in_pieces = false;  // which `tiles` then counts
 };
 
 }  // namespace kernloom

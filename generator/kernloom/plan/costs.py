@@ -39,9 +39,11 @@ _UNCOALESCED_LOAD = 32  # in operations: each thread of a warp asks for a sector
 _UNCOALESCED_STORE = 400  # not fitted: each thread writes a part of a sector of its own
 _STAGED_LOAD = 3  # through a tile in shared memory
 _LONGEST_KEPT_ROW = 1 << 18
+_LONGEST_CACHED_COLUMN = 2048  # L2 keeps so much of the columns that all blocks are at
 _SHORT_EPILOGUE = 35  # operations. On an H100, longer epilogues of products took about the cube of their length
 _OPERATIONS: dict[Form | Op, int] = {
     **dict.fromkeys((Form.CAST, Form.BITCAST, Form.SELECT, Form.READ, Form.PREVIOUS), 1),
+    Form.GROUP: 2,
     Form.SCAN: 6,
     Form.SEGMENT: 20,
     Form.SORT: 60,
@@ -283,16 +285,24 @@ def _sequences_work(stores: Sequence[Statement], sizes: Sizes) -> Work:
     return work
 
 
+def _reads_along(reduction: Expr) -> list[Expr]:
+    return [read for read in find(Form.READ, reduction.body) if read.uses(*reduction.bound)]
+
+
 def _bytes_read_again(stores: Sequence[Statement], sizes: Sizes) -> float:
     """A row that no cluster can keep is read once for each pass. A softmax's two reductions make one."""
-    long = [each for each in _reductions_in(stores) if points(each.bound, sizes) > _LONGEST_KEPT_ROW]
+
+    def is_read_again(reduction: Expr) -> bool:
+        runs_down_columns = not any(read.args[-1].uses(*reduction.bound) for read in _reads_along(reduction))
+        return points(reduction.bound, sizes) > (_LONGEST_CACHED_COLUMN if runs_down_columns else _LONGEST_KEPT_ROW)
+
+    long = list(filter(is_read_again, _reductions_in(stores)))
     if not long:
         return 0
     rows = {index.name for index in free_indices(long[0])}
     passes = {len(find(Form.REDUCE, each.body)) for each in long if each.body.op is not Op.EXP_BELOW}
     rereads = len(passes) - 1 + any(len(store.indices) > len(rows) for store in stores)
-    reads = [read for read in find(Form.READ, long[0].body) if read.uses(*long[0].bound)]
-    return rereads * sum(bytes_of(tensor, sizes) for tensor in {read.tensor for read in reads})
+    return rereads * sum(bytes_of(tensor, sizes) for tensor in {read.tensor for read in _reads_along(long[0])})
 
 
 def times_of(statements: Sequence[Statement], sizes: Sequence[Sizes]) -> list[float]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from kernloom.language.kinds import Form, Reducer
-from kernloom.language.tree import Statement, Tensor
+from kernloom.language.tree import Statement, Tensor, find
 from kernloom.plan.attention import menu as attention_menu
 from kernloom.plan.convolution import gradient
 from kernloom.plan.convolution import menu as convolution_menu
@@ -96,7 +96,7 @@ def fit(family: str, run: Sequence[Statement], read_later: set[Tensor], target: 
     for form, title in _TITLES.items():
         if form in forms - _FORMS.get(family, {Form.REDUCE}):
             raise Misfit(f"a {family} kernel cannot hold {title}")
-    if family != "matmul" and any(statement.folds for statement in run):
+    if family != "matmul" and any(statement.folds or find(Form.GROUP, statement.value) for statement in run):
         raise Misfit("only a product's epilogue reduces blocks of columns")
     stores = fuse(run, read_later, target.facts)
     reductions = [statement.value for statement in run if statement.value.op is Form.REDUCE]

@@ -15,6 +15,7 @@ from kernloom.spec.model import Role
 
 _MAX_NODES = 4000
 _MAX_DEPTH = 250
+_EXACT = (Form.BITCAST, Form.GROUP)
 
 
 def fuse(run: Sequence[Statement], read_later: set[Tensor], facts: Facts) -> list[Statement]:
@@ -112,7 +113,7 @@ def approximated(roots: Sequence[Expr], exact_roots: Sequence[Expr], rough_tanh:
     """Marks the functions whose small error can reach nothing but the roots, which are stored in 16 bits or fewer."""
     sensitive = [*exact_roots]
     for expr in walk(*roots):
-        jumps = BUILTINS[expr.op].jumps if isinstance(expr.op, Op) else bool(expr.bound) or expr.op is Form.BITCAST
+        jumps = BUILTINS[expr.op].jumps if isinstance(expr.op, Op) else bool(expr.bound) or expr.op in _EXACT
         if jumps or expr.value is E8M0 or not expr.dtype.is_float or expr.dtype.bits > 32:
             sensitive.append(expr)
         elif expr.op is Op.EXP_BELOW or (expr.op in (Op.EXP, Op.EXP2) and expr.args[0].op is Op.SUBTRACT):

@@ -90,6 +90,11 @@ class Option:
         return []
 
     @property
+    def headers(self) -> list[str]:
+        """Of native/device/, beyond its family's."""
+        return [header for part in self.feeds_and_sinks for header in part.headers]
+
+    @property
     def settings(self) -> Settings:
         """The constants of its `Config`."""
         return {part.config: part.settings for part in self.feeds_and_sinks if part.settings}

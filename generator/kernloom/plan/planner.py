@@ -123,13 +123,13 @@ class _VariantPlanner:
                     kernel.name.at, f"a reduction in `{statement.text}` depends on more than {MAX_AXES} indices"
                 )
         cut = partition(self.statements, self.target)
-        cut = replace(cut, shortcut=cut.shortcut and self.beside_schedules(cut.shortcut))
-        self.launches, self.shortcut = cut.launches, cut.shortcut
+        cut = replace(cut, shortcuts=list(filter(None, map(self.beside_schedules, cut.shortcuts))))
+        self.launches, self.shortcuts = cut.launches, cut.shortcuts
         self.verify([launch.problem for launch in self.launches], self.statements)
         notices += notices_for(cut, program, self.target)
         self.steps = self.steps_of(self.launches)
         self.problems: list[Problem | None] = [launch.problem for launch in self.launches]
-        self.is_one_launch = len(self.steps) == 1 and not self.shortcut
+        self.is_one_launch = len(self.steps) == 1 and not self.shortcuts
         self.root = self.steps[0] if self.is_one_launch else Step("sequence", _texts(program.statements), [])
 
     def when_of(self, schedule: Schedule) -> Expr:
@@ -165,9 +165,9 @@ class _VariantPlanner:
             if self.built_ins or not step.options:
                 covered = any(option.schedule and not option.schedule.when for option in step.options)
                 options = launch.problem.options(None, replace(self.target, only_fallback=covered))
-                step.options += [replace(option, rank=len(step.options) + option.rank) for option in options]
-        if self.shortcut:
-            self.root.options.append(self.sequence_of(self.shortcut))
+                first = len(step.options) - min(option.rank for option in options) if options else 0
+                step.options += [replace(option, rank=first + option.rank) for option in options]
+        self.root.options += map(self.sequence_of, self.shortcuts)
         if self.steps and not self.is_one_launch:
             usual = self.sequence(self.steps, self.launches, [self.when_of(each) for each in self.schedules])
             self.root.options.append(replace(usual, rank=len(self.root.options)))

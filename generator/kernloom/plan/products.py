@@ -26,7 +26,7 @@ from kernloom.plan.costs import points
 from kernloom.plan.factors import factors_of, holds_exactly, partition, unwidened
 from kernloom.plan.limits import Limits, limited
 from kernloom.plan.model import Misfit, Target
-from kernloom.plan.views import span_of
+from kernloom.plan.views import Gather, gather_of, span_of
 from kernloom.spec.model import Role
 
 BLOCK = make.variable("block", I64)
@@ -250,4 +250,14 @@ def is_direct(product: Product, side: int, target: Target) -> bool:
     if read is None:
         return product.conversions[side] is not None
     own = sorted(product.own_indices(side), key=lambda i: max(n for n, s in enumerate(read.args) if s.uses(i)))
-    return all(span_of(read.tensor, read.args, index, target.facts) for index in (*own[-1:], *product.depth))
+    is_strided = all(span_of(read.tensor, read.args, index, target.facts) for index in (*own[-1:], *product.depth))
+    return is_strided or gathered(product, side, target) is not None
+
+
+def gathered(product: Product, side: int, target: Target) -> Gather | None:
+    """If a feed can pick the operand's rows. Only TMA rounds to tf32 for wgmma."""
+    read = stored_read(product.operands[side], product.types[side])
+    if not read or target.is_plain or product.limits or product.depth[1:] or product.types[side] is TF32:
+        return None
+    own = product.own_indices(side)
+    return gather_of(read, own, product.depth[0], target.facts) if own else None

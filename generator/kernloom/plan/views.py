@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernloom.hardware.tensor_map import MAX_RANK
+from kernloom.language import make
 from kernloom.language.algebra import is_size, polynomial
 from kernloom.language.facts import Facts
-from kernloom.language.tree import Expr, Tensor
+from kernloom.language.tree import Expr, Tensor, accesses
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,15 @@ class View:
         return View(self.tensor, self.outer, self.columns, self.rows)
 
 
+@dataclass(frozen=True)
+class Gather:
+    """An operand whose lines are any rows of a matrix, as in `x[token[m], k]`."""
+
+    lines: tuple[Expr, ...]  # the indices that count them
+    row: Expr  # of the view, for such a line
+    view: View
+
+
 def span_of(tensor: Tensor, subscripts: Sequence[Expr], index: Expr, facts: Facts) -> Span | None:
     """The one axis that the index steps along, if it stays inside it."""
     axes = [axis for axis, subscript in enumerate(subscripts) if subscript.uses(index)]
@@ -61,3 +71,17 @@ def view_of(
     if len(spans) < len(found) or 2 + len(outer) > MAX_RANK or tensor.dtype.is_packed or tensor.dtype.bits > 64:
         return None
     return View(tensor, outer, spans[: len(rows)], spans[len(rows) :])
+
+
+def gather_of(read: Expr, own: Sequence[Expr], term: Expr, facts: Facts) -> Gather | None:
+    """`own` are the indices that the other operand lacks. The terms must run along the last axis."""
+    axis = max(axis for axis, subscript in enumerate(read.args) if subscript.uses(*own))
+    picker, others = read.args[axis], (*read.args[:axis], *read.args[axis + 1 :])
+    lines = tuple(index for index in own if picker.uses(index) and not any(other.uses(index) for other in others))
+    if not lines or picker.uses(term) or any(span_of(read.tensor, read.args, line, facts) for line in lines):
+        return None
+    if len(lines) < len(own) and not accesses(picker):  # a copy would make one side of them all
+        return None
+    row = make.index("picked.row", read.tensor.shape[axis])
+    view = view_of(read.tensor, (*read.args[:axis], row, *read.args[axis + 1 :]), [row], [term], facts)
+    return Gather(lines, picker, view) if view and view.is_natural else None

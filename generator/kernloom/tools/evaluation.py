@@ -149,7 +149,7 @@ class Evaluation:
                 return self._previous(expr, args)
             case Op():
                 return self._builtin(expr, args)
-            case Form.VARIABLE | Form.VECTOR | Form.LANE:
+            case Form.GROUP | Form.VARIABLE | Form.VECTOR | Form.LANE:
                 raise AssertionError(f"the reference evaluates what the author wrote, which holds no {expr.op}")
             case _:
                 assert_never(expr.op)

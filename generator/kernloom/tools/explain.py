@@ -221,7 +221,8 @@ def _step(step: Step, context: Context, usage: Mapping[str, Usage]) -> Iterator[
             yield f"schedule {option.name} ({origin}), {_serves(option)}"
         elif len(step.options) > 1:
             when = make.conjunction([option.when, option.needs])
-            yield "otherwise:" if when is make.TRUE else f"when {show(when)}:"
+            if_fastest = " and the cost model expects it to be the fastest" * bool(option.template)
+            yield "otherwise:" if when is make.TRUE else f"when {show(when)}{if_fastest}:"
         for number, earlier in enumerate(option.prelude, 1):
             yield from (
                 _indented(_launch(earlier, f"launch {number}", context, usage))
@@ -276,7 +277,7 @@ def explain(plan: KernelPlan, out: Path) -> str:
         usage = built_usage(plan, arch, out)
         for variant in variants:
             root, context = variant.root, Context(plan, arch, variant, simulated=False)
-            count = max((len(option.prelude) for option in root.options if option.family == "sequence"), default=1)
+            count = max(len(option.prelude) for option in root.options) if root.family == "sequence" else 1
             lines.append(
                 f"{plan.name}{f' ({variant.program.title})' * bool(variant.program.choices)} on {arch.name}:"
                 f" {count} launch{'es' * (count > 1)}"

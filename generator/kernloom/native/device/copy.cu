@@ -1,5 +1,6 @@
 // Copies between any two layouts. It serves operands that TMA or a vector load cannot address as they lie.
 #include <kernloom/ptx/memory.cuh>
+#include <kernloom/types.cuh>
 
 namespace kernloom {
 
@@ -37,8 +38,47 @@ template <class T> KL_DEVICE void copy_tiles(const CopyJob& job) {
   }
 }
 
+// 16 bytes from any address. It reads the whole words that hold them.
+KL_DEVICE Vector<u32, 4> load_misaligned(const u8* from) {
+  const u32 shift = reinterpret_cast<uintptr_t>(from) % 4;
+  u32 words[5];
+  KL_UNROLL for (int i = 0; i < 5; ++i) words[i] = load_global<u32>(from - shift + 4 * i);
+  Vector<u32, 4> bytes;
+  KL_UNROLL for (int i = 0; i < 4; ++i) bytes.words[i] = ptx::pick_bytes(words[i], words[i + 1], 0x3210 + 0x1111 * shift);
+  return bytes;
+}
+
+// A warp takes a piece. It stores aligned vectors, and the ends of a row byte by byte, so that it reads nothing outside it.
+KL_DEVICE void copy_pieces(const CopyJob& job) {
+  constexpr int warps = CopyJob::threads / 32, vectors = CopyJob::piece_bytes / 512;
+  const i64 row_bytes = job.shape[0] * job.element_bytes, pieces = ceil_div<i64>(row_bytes, CopyJob::piece_bytes);
+  const int lane = threadIdx.x % 32;
+  for (i64 item = i64(blockIdx.x) * warps + threadIdx.x / 32; item < job.tiles; item += i64(gridDim.x) * warps) {
+    u8* to = job.to;
+    const u8* from = job.from;
+    i64 rest = item / pieces;
+    const i64 piece = item - rest * pieces;
+    KL_ROLLED for (int axis = 1; axis < job.rank; ++axis) {
+      const i64 later = axis == job.rank - 1 ? 0 : rest / job.shape[axis], at = rest - later * job.shape[axis];
+      to += at * job.to_stride[axis], from += at * job.from_stride[axis], rest = later;
+    }
+    const int head = 4 + -(reinterpret_cast<uintptr_t>(to) + 4) % 16;
+    const i64 end = head + (row_bytes - 4 - head) / 16 * 16, start = head + piece * CopyJob::piece_bytes + 16 * lane;
+    Vector<u32, 4> held[vectors];
+    KL_UNROLL for (int i = 0; i < vectors; ++i) {
+      if (start + 512 * i < end) held[i] = load_misaligned(from + start + 512 * i);
+    }
+    if (piece == 0 && lane < head) store_global(to + lane, load_global<u8>(from + lane));
+    if (piece == pieces - 1 && end + lane < row_bytes) store_global(to + end + lane, load_global<u8>(from + end + lane));
+    KL_UNROLL for (int i = 0; i < vectors; ++i) {
+      if (start + 512 * i < end) store_global(to + start + 512 * i, held[i]);
+    }
+  }
+}
+
 KL_KERNEL(CopyJob::threads) kernloom_copy(KL_GRID_CONSTANT CopyJob job) {
   wait_for_previous_kernel();
+  if (job.in_pieces) return copy_pieces(job);
   switch (job.element_bytes) {
     case 1: return copy_tiles<u8>(job);
     case 2: return copy_tiles<u16>(job);

@@ -1,10 +1,15 @@
-// Reductions over 64 columns of a row of an accumulator, which four lanes share.
+// Reductions over some columns of a row of an accumulator, which four lanes share.
 #pragma once
 #include <kernloom/reduce.cuh>
 
 namespace kernloom {
 
 constexpr int pairs_of_block = 16;  // that a thread holds, for its two rows
+
+template <class State> KL_DEVICE void take_term(State& state, bool is_first, typename State::Term term) {
+  if (is_first) state.value = term;
+  else add_term(state, term);
+}
 
 // A thread's part of one of its rows.
 template <class T> struct BlockOfRow {
@@ -41,6 +46,18 @@ template <class T> KL_DEVICE T weights_of_block(const BlockOfRow<T>& block) {
   block.read(terms, lowest<T>());
   const T top = over_four_lanes<Max<T>>(terms);
   KL_UNROLL for (T& term : terms) term = real::exp_below(term, top);
+  return over_four_lanes<Sum<T>>(terms);
+}
+
+// The sum of (term - the block's mean)^2. A mean that is not finite counts as zero, as plan/variance.py expects.
+template <class T> KL_DEVICE T squares_of_block(const BlockOfRow<T>& block) {
+  T terms[pairs_of_block];
+  block.read(terms, 0);
+  const T total = over_four_lanes<Sum<T>>(terms);
+  const T mean = block.columns_left >= 4 * block.count ? total / (4 * block.count) : total / block.columns_left;
+  const T origin = real::abs(mean) < highest<T>() ? mean : 0;
+  block.read(terms, origin);
+  KL_UNROLL for (T& term : terms) term = (term - origin) * (term - origin);
   return over_four_lanes<Sum<T>>(terms);
 }
 

@@ -1,7 +1,7 @@
 // From a tile of narrow data in shared memory to the registers that wgmma takes as its left operand.
 #pragma once
 #include <kernloom/pipeline.cuh>
-#include <kernloom/types.cuh>
+#include <kernloom/tensor.cuh>
 
 namespace kernloom {
 
@@ -21,19 +21,27 @@ template <class T, int Depth> struct Fragments {
 
   static KL_DEVICE FragmentPlace place(int word, int neighbour) { return {word % 2 * 8, word / 2 * 4 * width, width, neighbour}; }
 
-  template <class Element> KL_DEVICE void fill(const Element& element) {
-    KL_UNROLL for (int word = 0; word < count; ++word) {
-      decltype(element(place(0, 0))) values[width];
-      KL_UNROLL for (int i = 0; i < width; ++i) values[i] = element(place(word, i));
-      words[word] = Vector<T, width>::of(values).words[0];
+  // Each of these takes so many terms from `first`.
+  template <class Word> KL_DEVICE void fill_pairs(int first, int terms, const Word& word_at) {
+    KL_UNROLL for (int i = 0; i < terms / (2 * width); ++i) {
+      const int word = first / (2 * width) + i;
+      words[word] = word_at(place(word, 0)).words[0];
     }
   }
 
+  template <class Element> KL_DEVICE void fill(int first, int terms, const Element& element) {
+    fill_pairs(first, terms, [&](FragmentPlace own) KL_LAMBDA {
+      decltype(element(own)) values[width];
+      KL_UNROLL for (; own.neighbour < width; ++own.neighbour) values[own.neighbour] = element(own);
+      return Vector<T, width>::of(values);
+    });
+  }
+
   // Past the end of the sum the other operand is zero, but an expression of zeros need not be finite.
-  KL_DEVICE void clear_from(int term) {
-    if (term >= Depth) return;
-    KL_UNROLL for (int word = 0; word < count; ++word) {
-      const int kept = integer::clamp(term - place(word, 0).term(), 0, width);
+  KL_DEVICE void clear_from(int first, int terms, int end) {
+    if (end >= first + terms) return;
+    KL_UNROLL for (int i = 0; i < terms / (2 * width); ++i) {
+      const int word = first / (2 * width) + i, kept = integer::clamp(end - place(word, 0).term(), 0, width);
       words[word] &= u32((u64(1) << kept * bits_of<T>) - 1);
     }
   }
@@ -62,6 +70,33 @@ template <class T> struct Narrow {
   KL_DEVICE f32 bias() const { return f32((1 << (23 - position)) + (is_signed_integer<T> << (bits_of<T> - 1))); }
 };
 
+// Two values of 16 bits. The other operands of its arithmetic are values of T too.
+template <class T> struct Pair {
+  u32 words[1];
+
+  static KL_DEVICE u32 twice(f32 value) { return same_type<T, bf16> ? ptx::high_half_twice(bit_cast<u32>(value)) : T::pack(value, value); }
+  KL_DEVICE Pair times_plus(f32 factor, f32 addend) const { return {ptx::multiply_add_pairs<same_type<T, bf16>>(words[0], twice(factor), twice(addend))}; }
+};
+
+// The levels at bits 0 and 16. Integers go into the fraction of a negative T, and `bias` makes up for what that takes off.
+template <class T, class Level> KL_DEVICE Pair<T> levels_of(u32 nibbles, f32 bias) {
+  if constexpr (same_type<Level, e2m1>) {
+    return Pair<T>{(nibbles & 0x000f000f) * 0x1040 & 0x81c081c0}.times_plus(0x1p126f, 0);
+  } else {
+    constexpr u32 flips = (same_type<T, bf16> ? 0xc300 : 0xe400) | (is_signed_integer<Level> ? 7 : 15);
+    return Pair<T>{ptx::mask_and_flip(nibbles, 0x000f000f, flips * 0x10001)}.times_plus(1, bias);
+  }
+}
+
+// Asks L2 for a sector every `LineStep` lines and `TermStep` terms. `Threads` neighbours share the work.
+template <int Lines, int LineStep, int TermStep, int Threads, class PlaceOf> KL_DEVICE void prefetch_values(i32 first, i32 end, const PlaceOf& place_of) {
+  constexpr int down = (Lines + LineStep - 1) / LineStep;
+  KL_ROLLED for (u32 item = threadIdx.x % Threads; item / down < ceil_div<u32>(end - first, TermStep); item += Threads) {
+    const auto place = place_of(item % down * LineStep, first + item / down * TermStep);
+    if (place.valid) prefetch_l2(place.address);
+  }
+}
+
 // `Feed` holds the numbers of plan/feeds/converted_tile.py.
 template <class Feed, class T> struct NarrowTile {
   u32 start;
@@ -72,16 +107,32 @@ template <class Feed, class T> struct NarrowTile {
     return Feed::k_major && is_plain && place.width == 2 ? picked_from_a_chunk(place) : loaded_alone(place);
   }
 
+  // Of a place and its neighbour, at bits 0 and 16, where each level has 4 bits.
+  KL_DEVICE u32 nibbles_at(FragmentPlace place) const {
+    if constexpr (Feed::terms_in_one == 1) {
+      return loaded_alone(place).word | loaded_alone({place.lines_down, place.run, place.width, 1}).word << 16;
+    } else {
+      constexpr int bytes = Feed::k_major ? 4 : sizeof(T);
+      const u32 word = Feed::k_major ? chunk_at(place.lines_down, place.run / 2).words[place.run % 32 / 8] : loaded_alone(place).word;
+      return ptx::pick_bytes(word, 0, 0x4440 + lane_index() % bytes) * 0x1001;
+    }
+  }
+
  private:
   // The swizzle repeats after 8 rows, so whole eights are a plain offset.
   KL_DEVICE u32 address(u32 eights, u32 row, u32 byte) const {
     return start + byte / Feed::width * Feed::panel_bytes + eights * 8 * Feed::width + swizzle<Feed::width>(row * Feed::width + byte % Feed::width);
   }
 
-  // The lanes of a line all load the same 16 bytes. Of each 8, two are a lane's own.
+  // The lanes of a line all load the same 16 bytes.
+  KL_DEVICE Vector<u32, 4> chunk_at(int lines_down, int byte) const {
+    return load_shared<Vector<u32, 4>>(address(lines_down / 8, own_line, byte / 16 * 16));
+  }
+
+  // Of each 8 bytes, two are a lane's own.
   KL_DEVICE Narrow<T> picked_from_a_chunk(const FragmentPlace& place) const {
     const int byte = place.run * bits_of<T> / 8, pair = byte % 16 / 8, lane = lane_index() % 4;
-    const auto chunk = load_shared<Vector<u32, 4>>(address(place.lines_down / 8, own_line, byte / 16 * 16));
+    const auto chunk = chunk_at(place.lines_down, byte);
     const u32 own_bytes = is_packed<T> ? 0x40 + 0x11 * lane : 0x10 + 0x22 * lane;
     const u32 word = ptx::pick_bytes(chunk.words[2 * pair], chunk.words[2 * pair + 1], own_bytes);
     return {word, byte % 8 * 2 + place.neighbour * bits_of<T>};

@@ -19,6 +19,12 @@ KL_DEVICE u8* row_start(const Window& window, Outer outer, i32 row) {
   return start;
 }
 
+KL_DEVICE bool has_matrix(const Window& window, Outer outer) {
+  bool inside = true;
+  KL_UNROLL for (int axis = 0; axis < 3; ++axis) inside &= u32(outer.at[axis]) < u32(window.outer[axis]);
+  return inside;
+}
+
 KL_DEVICE Window rows_before(Window window, i32 end) {
   window.rows = end;
   return window;
@@ -147,8 +153,7 @@ template <int Buffers, int BufferBytes> struct Staging {
 template <class T, int Rows, int Bytes, int Width, int Threads>
 KL_DEVICE void copy_tile(u32 to, int panel_bytes, const Window& window, Outer outer, i32 row, i32 column) {
   constexpr int across = Width / 16, down = Threads / across;
-  bool inside = true;
-  KL_UNROLL for (int axis = 0; axis < 3; ++axis) inside &= u32(outer.at[axis]) < u32(window.outer[axis]);
+  const bool inside = has_matrix(window, outer);
   const int own_row = threadIdx.x / across, own_byte = threadIdx.x % across * 16;
   const u8* start = row_start(window, outer, row + own_row) + i64(column) * sizeof(T) + own_byte;
   const int rows_left = inside ? window.rows - row - own_row : 0;

@@ -227,6 +227,13 @@ void Call::copy(const Array& to, const Array& from) {
     }
   }
   if (job.rank < 2) job.from_stride[1] = job.from_stride[0], job.rank = 2;
+  const i64 row_bytes = job.shape[0] * job.element_bytes;
+  if (job.to_stride[0] == job.element_bytes && job.from_stride[0] == job.element_bytes && row_bytes >= 256) {
+    job.in_pieces = true, job.tiles = ceil_div<i64>(row_bytes, CopyJob::piece_bytes);
+    for (int axis = 1; axis < job.rank; ++axis) job.tiles *= job.shape[axis];
+    const i64 blocks = smaller<i64>(ceil_div<i64>(job.tiles, CopyJob::threads / 32), 1 << 30);
+    return launch(copy_functions[device_->architecture], {{blocks, 1, 1}, CopyJob::threads}, job);
+  }
   for (int axis = 0; axis < job.rank; ++axis) job.tiles *= ceil_div<i64>(job.shape[axis], axis < 2 ? CopyJob::tile : 1);
   const i64 shared_bytes = CopyJob::tile * (CopyJob::tile * job.element_bytes + 8);
   launch(copy_functions[device_->architecture], {{smaller<i64>(job.tiles, 1 << 30), 1, 1}, CopyJob::threads, shared_bytes}, job);

@@ -8,6 +8,8 @@ namespace {
 // Not fitted: a multiprocessor's 128 lanes, busy for 70% of the time.
 constexpr f64 per_conversion_operation = 0.64e-5;
 
+constexpr f64 joining_start = 2.5;  // not fitted: a small launch after a product
+
 // The tiles in the cluster of a split sum, and what its fetches then cost.
 struct Sharing {
   int abreast;
@@ -106,6 +108,13 @@ Estimate work_out(const Device& device, const Product& product, const Tiling& ti
 bool Product::fits_32_bits() const {
   const f64 tiles = f64(batches) * f64(rows / 16 + groups) * f64(columns / 8 + 1);
   return larger(larger(rows, columns), depth) <= longest_side && tiles < 0x1p31;
+}
+
+f64 microseconds_in_slices(const Device& device, const Product& slices, List<const Tiling*> tilings) {
+  const Estimator estimator(device, slices);
+  f64 least = HUGE_VAL;
+  for (const Tiling* tiling : tilings) least = smaller(least, estimator.estimate(*tiling).microseconds);
+  return least + joining_start + 4.0 * slices.batches * slices.rows * slices.columns * per_byte_from_memory;
 }
 
 TileOrder tile_order(const Product& product, const Tiling& tiling, u32 strip) {

@@ -65,6 +65,9 @@ class Estimator {
   u64 first_slot_;
 };
 
+// Of a product whose first batch axis shares out its sum, and of the launch that adds those slices up.
+f64 microseconds_in_slices(const Device& device, const Product& slices, List<const Tiling*> tilings);
+
 TileOrder tile_order(const Product& product, const Tiling& tiling, u32 strip);
 
 }  // namespace kernloom::host

@@ -41,6 +41,7 @@ struct Sorted {
 
   bool fill(Window& window) const {
     for (int axis = 0; axis < first_row; ++axis) require_32_bits(axis, axis + 1);
+    require_32_bits(first_row, first_column);
     require_32_bits(first_column, array.rank);
     window = {static_cast<u8*>(array.data), 0, 0, {}, 0, 0, {1, 1, 1}, false};
     if (!fold(first_row, first_column, window.rows, window.row_stride)) return false;

@@ -12,6 +12,7 @@ from kernloom.language.tree import Expr, Statement, Tensor, find, free_indices, 
 from kernloom.plan.convolution.passes import MOST_SUMS, window_along
 from kernloom.plan.lowering import JOINS, scratch_statement
 from kernloom.plan.model import Target
+from kernloom.plan.variance import about_the_centre, squared_gap, value_and_centre
 
 _LONGEST_BLOCK = 16
 _LONGEST_OUTER_BLOCK = 4  # a tile that is long across its rows wastes MMAs on their rims
@@ -69,10 +70,8 @@ class Cutter:
         value, centre, top = total.body, None, None
         if total.reducer is Reducer.SUM and value.op is Op.EXP_BELOW and not self._reads(value.args[1]):
             value, top = value.args
-        elif total.reducer is Reducer.SUM and value.op is Op.MULTIPLY and value.dtype.is_float:
-            gap = value.args[0]
-            if gap is value.args[1] and gap.op is Op.SUBTRACT and not all(map(self._reads, gap.args)):
-                value, centre = gap.args if self._reads(gap.args[0]) else gap.args[::-1]
+        elif total.reducer is Reducer.SUM and (found := value_and_centre(value, self._reads)):
+            value, centre = found
         reads, moved = self._reads(value), {}
         if not reads:  # they have gone to a statement of their own
             return None
@@ -163,17 +162,10 @@ def _rest_of(
         return make.apply(Op.MULTIPLY, stored(total, "totals"), make.apply(Op.EXP_BELOW, stored(top, "tops"), term.top))
     if not term.centre:
         return stored(block.reduced(kind), "parts")
-
-    def squared_gap(value: Expr, centre: Expr) -> Expr:
-        gap = make.apply(Op.SUBTRACT, value, centre)
-        return make.apply(Op.MULTIPLY, gap, gap)
-
     total, count = block.reduced(Reducer.SUM), looped(block.count)
     mean = make.apply(Op.DIVIDE, total, block.count)
     # An infinite term is infinitely far from a finite centre, but its distance from the block's mean would be NaN.
     is_finite = make.apply(Op.LESS, make.apply(Op.ABS, mean), make.const(math.inf, mean.dtype))
     origin = make.select(is_finite, mean, make.const(0, mean.dtype))
     squares = stored(block.reduced(Reducer.SUM, lambda value: squared_gap(value, origin)), "squares")
-    stored_mean = make.apply(Op.DIVIDE, stored(total, "parts"), count)
-    between = squared_gap(make.select(make.apply(Op.ISNAN, stored_mean), term.centre, stored_mean), term.centre)
-    return make.apply(Op.ADD, squares, make.apply(Op.MULTIPLY, count, between))
+    return about_the_centre(squares, stored(total, "parts"), count, term.centre)

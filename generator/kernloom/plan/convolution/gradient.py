@@ -17,16 +17,15 @@ from kernloom.plan.feeds.window import Unfolded
 from kernloom.plan.fusion import races
 from kernloom.plan.lowering import scratch_statement
 from kernloom.plan.matmul.match import Matmul, Operand, Sum
-from kernloom.plan.matmul.tiling import KEYS, natural_depth, plan_tiling
+from kernloom.plan.matmul.tiling import KEYS, ON_WARPS, natural_depth, plan_tiling
 from kernloom.plan.model import Misfit, Target, Unavailable
 from kernloom.plan.option import Option
 from kernloom.plan.products import stored_operand, stored_read
 from kernloom.plan.views import View, view_of
-from kernloom.spec.model import MmaShape, Schedule
+from kernloom.spec.model import Schedule
 
 _TILES = ((128, 192), (128, 256), (128, 128), (64, 192), (64, 64))  # slices are counted for the first
 _PORTABLE_TILES = ((128, 128), (64, 64))
-_ON_WARPS = MmaShape(None, "mma", None, None, None, None, Schedule().at)
 _SHORTEST_SLICE = 512
 
 
@@ -140,7 +139,7 @@ class GradientProblem:
         depth, has_wgmma = natural_depth(self.product), _uses_warpgroups(self.product.sums[0].a.dtype, target)
         schedules = [Schedule(tile=(*tile, depth), defer=False) for tile in _TILES if has_wgmma]
         portable = _PORTABLE_TILES[-1:] if has_wgmma else _PORTABLE_TILES
-        schedules += [Schedule(tile=(*tile, depth), mma=_ON_WARPS) for tile in portable]
+        schedules += [Schedule(tile=(*tile, depth), mma=ON_WARPS) for tile in portable]
         options = [plan_tiling(self.product, each, target) for each in schedules]
         if has_wgmma:  # mma.sync is there for the windows that TMA cannot describe
             options[-1].rank = 1

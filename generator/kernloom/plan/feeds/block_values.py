@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
-from kernloom.language.tree import Expr
+from kernloom.language.kinds import Form
+from kernloom.language.tree import Expr, find
 from kernloom.plan.conversion import Conversion
 from kernloom.plan.feeds.feed import Feed, Issuer
 from kernloom.plan.structs import WORD, Settings
+
+_SECTOR_BITS = 256
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,16 @@ class BlockValues(Feed):
     @property
     def stage_bytes(self) -> int:
         return len(self.values) * self.count * WORD.bytes
+
+    @property
+    def prefetched(self) -> list[tuple[Expr, int, int]]:
+        """The reads of a matrix, each with the lines and the terms that a sector of it spans at least."""
+        line, term, found = self.conversion.line, self.conversion.term, []
+        for read in find(Form.READ, *self.values.values()):
+            if read.uses(line) and read.uses(term):
+                count = _SECTOR_BITS // read.tensor.dtype.bits
+                found.append((read, 1, count * self.block) if read.args[-1].uses(term) else (read, count, self.block))
+        return found
 
     @property
     def settings(self) -> Settings:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 from kernloom.hardware.descriptor import OperandTile
 from kernloom.hardware.dtypes import F32, DType
@@ -12,6 +12,7 @@ from kernloom.language.ranges import Ranges
 from kernloom.language.tree import Expr, accesses, find, is_guarded, replace_nodes, rewrite, walk
 from kernloom.plan.conversion import ASSUMED_BLOCK, Conversion
 from kernloom.plan.costs import instructions
+from kernloom.plan.factors import holds_exactly
 from kernloom.plan.feeds.block_values import BlockValues
 from kernloom.plan.feeds.feed import Feed, Source
 from kernloom.plan.feeds.tile import Overhang, TileRequest
@@ -31,7 +32,7 @@ class ConvertedTile(TmaTile):
     source = Source.REGISTERS
     conversion: Conversion
     operand: OperandTile
-    value: Expr  # not yet rounded, with variables for the narrow element and for what `block_values` brings
+    values: list[Expr]  # one, not yet rounded, with variables for the narrow element and what `block_values` brings
     terms: Expr  # of the tile's matrix. Those from here on are zeros
     block_values: BlockValues
 
@@ -41,21 +42,21 @@ class ConvertedTile(TmaTile):
             return None
         narrow = TmaTile.plan(_narrow_request(request, conversion))
         assert narrow
-        whole, terms = _without_guard(conversion)
-        value, early = _split(_unrounded(whole, request.tile.dtype), conversion, request.name)
+        whole, terms = without_guard(conversion)
         known = (d.integer if d.op is Form.CONST else ASSUMED_BLOCK for d in conversion.divisors)
         block_values = BlockValues(
             name=f"{request.name}_blocks",
             conversion=conversion,
-            values=early,
+            values={},
             start=request.start + narrow.stage_bytes,
             lines=request.lines,
             depth=request.tile.depth,
             block=math.gcd(request.tile.depth, *known),
         )
-        return cls(
-            request.name, narrow.request, narrow.box, False, False, conversion, request.tile, value, terms, block_values
+        feed = cls(
+            request.name, narrow.request, narrow.box, False, False, conversion, request.tile, [], terms, block_values
         )
+        return with_block_values(feed, [_of_variables(unrounded(whole, request.tile.dtype), conversion, request.name)])
 
     @property
     def helpers(self) -> list[Feed]:
@@ -75,7 +76,7 @@ class ConvertedTile(TmaTile):
 
     @property
     def operations(self) -> int:
-        return _OPERATIONS_TO_UNPACK + sum(map(instructions, walk(self.value)))
+        return _OPERATIONS_TO_UNPACK + sum(map(instructions, walk(*self.values)))
 
     @property
     def settings(self) -> Settings:
@@ -84,7 +85,7 @@ class ConvertedTile(TmaTile):
 
     @property
     def expressions(self) -> list[Expr]:
-        return [*super().expressions, self.value, self.terms]
+        return [*super().expressions, *self.values, self.terms]
 
     @property
     def headers(self) -> list[str]:
@@ -101,7 +102,7 @@ def _narrow_request(request: TileRequest, conversion: Conversion) -> TileRequest
     return replace(request, view=conversion.stored, tile=tile, lines=lines, overhang=Overhang.ZEROS, conversion=None)
 
 
-def _without_guard(conversion: Conversion) -> tuple[Expr, Expr]:
+def without_guard(conversion: Conversion) -> tuple[Expr, Expr]:
     """The value, and the terms. A matrix that does not exist, such as that of expert -1, has none."""
     value, terms = conversion.value, conversion.term.extent
     if not is_guarded(value):
@@ -112,28 +113,39 @@ def _without_guard(conversion: Conversion) -> tuple[Expr, Expr]:
     return inside, make.select(condition, terms, make.ZERO)
 
 
-def _split(value: Expr, conversion: Conversion, name: str) -> tuple[Expr, dict[Expr, Expr]]:
-    """The value, with a variable for each largest part that holds for a whole block, and what those stand for."""
+def _of_variables(value: Expr, conversion: Conversion, name: str) -> Expr:
     varying = (conversion.line, conversion.term)
     narrow = make.variable(f"{name}_narrow", conversion.read.dtype, *varying)
     if conversion.read.dtype.is_integer and conversion.read.tensor.dtype.bits <= 8:
         biased, bias = (make.variable(f"{name}_{part}", F32, *varying) for part in ("biased", "bias"))
         value = rewrite(value, lambda expr: _from_biased(expr, conversion.read, biased, bias))
-    value = replace_nodes(value, {conversion.read: narrow})
+    return replace_nodes(value, {conversion.read: narrow})
+
+
+_Converted = TypeVar("_Converted", bound=ConvertedTile)
+
+
+def with_block_values(feed: _Converted, values: list[Expr]) -> _Converted:
+    """Gives it these values, with a variable for each largest part that holds for a whole block."""
+    conversion, name = feed.conversion, feed.name
+    varying = (conversion.line, conversion.term)
 
     def is_early(expr: Expr) -> bool:
         is_loaded = expr.dtype.bits <= 32 and any(read.uses(*varying) for read in accesses(expr))
         return is_loaded and not conversion.changes_with_each_term(expr)
 
-    found = filter(is_early, walk(value, skip=is_early))
+    found = filter(is_early, walk(*values, skip=is_early))
     variables = {expr: make.variable(f"{name}_block{n}", expr.dtype, *varying) for n, expr in enumerate(found)}
-    return replace_nodes(value, variables), {variable: expr for expr, variable in variables.items()}
+    block_values = replace(feed.block_values, values={variable: expr for expr, variable in variables.items()})
+    return replace(feed, values=[replace_nodes(value, variables) for value in values], block_values=block_values)
 
 
-def _unrounded(value: Expr, dtype: DType) -> Expr:
+def unrounded(value: Expr, dtype: DType) -> Expr:
     """Packing it into a register rounds it."""
-    if value.op is Form.CAST and value.cast_to is dtype and value.args[0].dtype is value.dtype:
-        return value.args[0]
+    if value.op is Form.CAST and value.cast_to is dtype:
+        source = value.args[0]
+        if source.dtype is value.dtype or (dtype.is_float and holds_exactly(F32, source)):
+            return make.cast(source, value.dtype)
     return make.cast(value, F32) if dtype.is_float else value
 
 

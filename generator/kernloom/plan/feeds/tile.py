@@ -9,7 +9,7 @@ from kernloom.language.tree import Expr
 from kernloom.plan.conversion import Conversion
 from kernloom.plan.feeds.feed import Feed, Request
 from kernloom.plan.structs import Bits, Settings
-from kernloom.plan.views import View
+from kernloom.plan.views import Gather, View
 from kernloom.spec.model import Schedule
 
 
@@ -31,6 +31,7 @@ class TileRequest(Request):
     sharers: int = 1  # blocks of a cluster that need the same tile
     overhang: Overhang = Overhang.ZEROS
     conversion: Conversion | None = None  # if the operand is an expression of what the view holds
+    gather: Gather | None = None  # if its lines are not the view's rows in order
 
 
 @dataclass(frozen=True)

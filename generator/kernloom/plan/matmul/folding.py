@@ -1,4 +1,4 @@
-"""Moves the first step of the reductions after a product into its epilogue, so that the product is never stored."""
+"""Moves the first step of the reductions after a product into its epilogue, so that they never read the product."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ from kernloom.language.kinds import Form, Op, Reducer
 from kernloom.language.tree import Expr, Statement, Tensor, accesses, node, replace_nodes, substitute
 from kernloom.plan.model import Misfit, Target
 from kernloom.plan.sinks.row_fold import FOLDED_COLUMNS
+from kernloom.plan.variance import about_the_centre, value_and_centre
 from kernloom.spec.model import Role
 
 _KEYS = {Reducer.ARGMAX: Reducer.MAX, Reducer.ARGMIN: Reducer.MIN}
@@ -21,12 +22,15 @@ class Folded:
 
 
 def folded(writer: Statement, readers: Sequence[Statement], target: Target) -> Folded:
-    """`readers` are all statements that read the writer's target. Raises Misfit if one of them needs it stored."""
+    """`readers` are all statements that read the writer's target. If one needs its elements, it is still stored."""
     axes = {axis for reader in readers if (axis := _reduced_axis(reader, writer.target)) is not None}
     if len(axes) != 1 or writer.subscripts != writer.indices:
         raise Misfit("it is not reduced along one axis")
     folder = _Folder(writer, axes.pop(), target)
-    replacements = {reader.target: folder.replacement(reader) for reader in readers}
+    are_reductions = {reader.target: _reduced_axis(reader, writer.target) is not None for reader in readers}
+    stays_stored = not all(are_reductions[reader.target] or folder.only_picks(reader) for reader in readers)
+    replaced = [reader for reader in readers if are_reductions[reader.target] or not stays_stored]
+    replacements = {reader.target: folder.replacement(reader) for reader in replaced}
     return Folded(list(folder.folds.values()), replacements)
 
 
@@ -104,18 +108,28 @@ class _Folder:
             # The row's maximum is not known yet, so each block weighs its terms against its own.
             rescale = make.apply(Op.EXP_BELOW, each_block(Reducer.MAX, term.args[0]), total.body.args[1])
             body = make.apply(Op.MULTIPLY, each_block(Reducer.LOGSUMEXP, term.args[0]), rescale)
+        elif kind is Reducer.SUM and (apart := value_and_centre(total.body, lambda expr: expr.uses(*total.bound))):
+            value = substitute(apart[0], as_the_writer)
+            left = make.apply(Op.SUBTRACT, self.column.extent, make.apply(Op.MULTIPLY, block, FOLDED_COLUMNS))
+            count = make.cast(make.apply(Op.MIN, left, FOLDED_COLUMNS), value.dtype)
+            body = about_the_centre(each_block(Reducer.MEAN, value), each_block(Reducer.SUM, value), count, apart[1])
         else:
             body = each_block(kind, term)
         return [replace(reader, value=total.with_args((body, block)))]
 
+    def only_picks(self, reader: Statement) -> bool:
+        return all(map(self._is_one_of_each_row, _reads_of(self.writer.target, reader)))
+
+    def _is_one_of_each_row(self, read: Expr) -> bool:
+        rows, position = self._others(read.args), read.args[self.axis]
+        is_one_each = position.free <= {row.name for row in rows if row.op is Form.INDEX}
+        picks_from_itself = any(access.tensor == read.tensor for access in accesses(position))
+        has_all_rows = _runs_through(rows, self._others(read.tensor.shape))
+        return is_one_each and has_all_rows and read.dtype.is_float and not picks_from_itself
+
     def _picked(self, read: Expr, reader: Statement) -> Statement:
         """One element of each row, such as its target's logit, is the sum of a row that is otherwise zero."""
         rows, position = self._others(read.args), read.args[self.axis]
-        is_one_each = position.free <= {row.name for row in rows if row.op is Form.INDEX}
-        if not (is_one_each and _runs_through(rows, self._others(read.tensor.shape)) and read.dtype.is_float):
-            raise Misfit("its elements are read one by one")
-        if any(access.tensor == read.tensor for access in accesses(position)):
-            raise Misfit("it picks from itself")
         position = substitute(position, {own.name: index for own, index in zip(rows, self.rows, strict=True)})
         in_32_bits = make.cast(make.apply(Op.MIN, make.apply(Op.MAX, position, -1), I32.highest), I32)
         is_picked = make.apply(Op.EQUAL, make.cast(self.column, I32), in_32_bits)

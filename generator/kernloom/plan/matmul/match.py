@@ -10,9 +10,10 @@ from kernloom.language.tree import Expr, Statement, accesses, find, free_indices
 from kernloom.plan.conversion import Conversion
 from kernloom.plan.fusion import expressions_of, over_indices, races, with_fast_math
 from kernloom.plan.model import Misfit, Target
-from kernloom.plan.products import GROUP, Product, is_direct, product_of, stored_read
-from kernloom.plan.views import View, span_of, view_of
+from kernloom.plan.products import GROUP, Product, gathered, is_direct, product_of, stored_read
+from kernloom.plan.views import Gather, View, span_of, view_of
 
+GROUP_SIZES = (8, 16, 32, 64, 128, 256)  # of the columns that an epilogue reduces by itself
 _MAX_PRODUCTS = 4
 _LONGEST_SIDE = I32.highest - 1  # a call refuses more rows, columns, batches or terms
 
@@ -24,6 +25,7 @@ class Operand:
     starts_anywhere: bool = False  # a group's rows may start off 16 bytes, so they cannot be the contiguous axis
     terms_start_anywhere: bool = False  # the same for a sum between limits
     conversion: Conversion | None = None  # the view is then of the narrow data, with the operand's own indices
+    gather: Gather | None = None  # the view is then of all the rows that it picks from
     transposes_words: bool = False  # it is only for mma.sync, which can take 32-bit elements one by one
 
     @property
@@ -31,6 +33,8 @@ class Operand:
         """Only 16-bit operands can be read transposed; the others are repacked when their k is not contiguous."""
         if self.terms_start_anywhere or self.conversion:
             return not self.terms_start_anywhere
+        if self.view.rows and all(span.index.extent is make.ONE for span in self.view.rows):
+            return True
         can_transpose = self.dtype.bits == 16 or self.transposes_words
         return self.starts_anywhere or not (can_transpose and self.view.transposed().is_natural)
 
@@ -49,6 +53,7 @@ class Sum:
     column_scale: Expr
     most_terms: int | None = None  # past this many, its i32 accumulator could overflow
     widens: bool = False  # each stage's integer product joins a total of the sum's own type
+    reduction: Expr = make.ZERO  # as the stores have it
     slice: Expr | None = None  # an index of the batch, which picks one of as many slices of the terms
 
     @property
@@ -69,13 +74,15 @@ class Matmul:
     group: Expr | None  # the `segment` that cuts the rows into groups, or the columns once they are swapped
     facts: Facts  # as they stand inside a kernel
     limits: tuple[Expr, Expr] | None = None  # each batch's first term, and the one after its last
+    assumes: Expr = make.TRUE  # of the sizes
 
     def races(self, store: Statement, name: str) -> bool:
         return races(store, name, self.stores)
 
     @property
     def needs(self) -> Expr:
-        return make.conjunction(make.apply(Op.AT_MOST, s.depth, s.most_terms) for s in self.sums if s.most_terms)
+        are_short = (make.apply(Op.AT_MOST, s.depth, s.most_terms) for s in self.sums if s.most_terms)
+        return make.conjunction([self.assumes, *are_short])
 
     @property
     def has_grouped_columns(self) -> bool:
@@ -84,6 +91,22 @@ class Matmul:
     @property
     def folds(self) -> bool:
         return any(store.folds for store in self.stores)
+
+    @property
+    def reduced_size(self) -> Expr | None:
+        """Of the groups of columns that its epilogue reduces."""
+        return next((group.args[2] for group in find(Form.GROUP, *expressions_of(self.results))), None)
+
+    def with_reduced_size(self, count: int) -> "Matmul":
+        """For the calls in which that size has this value."""
+        size, given = self.reduced_size, make.const(count)
+        assert size
+        indices = {index: index for index in find(Form.INDEX, *expressions_of(self.results))}
+        results = (
+            each.changed(lambda expr: make.refold(replace_nodes(expr, indices | {size: given})))
+            for each in self.results
+        )
+        return replace(self, results=tuple(results), assumes=make.apply(Op.EQUAL, size, given))
 
     @property
     def is_converted(self) -> bool:
@@ -132,11 +155,13 @@ def _reads(product: Product) -> list[Expr]:
     return [read for read in reads if read]
 
 
-def _plain_indices(product: Product, side: int, facts: Facts) -> list[Expr]:
+def _plain_indices(product: Product, side: int, target: Target) -> list[Expr]:
     if conversion := product.conversions[side]:
         return [conversion.line]
+    if gather := gathered(product, side, target):
+        return list(gather.lines)
     read = _reads(product)[side]
-    return [index for index in product.own_indices(side) if span_of(read.tensor, read.args, index, facts)]
+    return [index for index in product.own_indices(side) if span_of(read.tensor, read.args, index, target.facts)]
 
 
 def _oriented(product: Product, flip: bool) -> Product:
@@ -155,9 +180,9 @@ def _lead(product: Product, indices: tuple[Expr, ...], folded: set[Expr]) -> Exp
     return min(lasts, key=indices.index)
 
 
-def _folded_columns(folded: set[Expr], products: list[Product], facts: Facts) -> tuple[Expr, ...]:
+def _folded_columns(folded: set[Expr], products: list[Product], target: Target) -> tuple[Expr, ...]:
     """The other indices of their side become batches."""
-    is_plain = all(folded <= set(_plain_indices(product, 1, facts)) for product in products)
+    is_plain = all(folded <= set(_plain_indices(product, 1, target)) for product in products)
     if len(folded) > 1 or not is_plain or any(any(product.conversions) for product in products):
         raise Misfit("its epilogue reduces only along one index of the columns")
     return tuple(folded)
@@ -172,23 +197,27 @@ def _require_whole_rows(store: Statement, rows: tuple[Expr, ...], columns: tuple
         raise Misfit("a product's epilogue adds only to f32, and at places that do not depend on the product")
 
 
-def _side(side: int, products: list[Product], stores: list[Statement], facts: Facts) -> tuple[Expr, ...]:
+def _side(side: int, products: list[Product], stores: list[Statement], target: Target) -> tuple[Expr, ...]:
     """The indices of the rows, or of the columns. A vector has none."""
     if not any(product.own_indices(side) for product in products):
         return ()
-    plain = [_plain_indices(product, side, facts) for product in products]
+    plain = [_plain_indices(product, side, target) for product in products]
     if not (common := [index for index in plain[0] if all(index in each for each in plain)]):
         raise Misfit("its products do not share their rows and columns")
     lists = [store.subscripts for store in stores if not store.scatters]
-    return _neighbours(common, lists + [_reads(product)[side].args for product in products])
+    lists += [_reads(product)[side].args for product in products if not gathered(product, side, target)]
+    return _neighbours(common, lists or [stores[0].indices])
 
 
-def _operand(product: Product, side: int, lines: tuple[Expr, ...], depth: list[Expr], facts: Facts) -> Operand:
+def _operand(product: Product, side: int, lines: tuple[Expr, ...], depth: list[Expr], target: Target) -> Operand:
     read, conversion = _reads(product)[side], product.conversions[side]
-    view = conversion.view if conversion else view_of(read.tensor, read.args, lines, depth, facts)
+    gather = (found := gathered(product, side, target)) and replace(found, lines=lines)
+    special = conversion or gather
+    view = special.view if special else view_of(read.tensor, read.args, lines, depth, target.facts)
     if view is None:
         raise Misfit("TMA takes at most 3 batch axes", near_miss=True)
-    return Operand(view, product.types[side], side == 0 and bool(product.group), bool(product.limits), conversion)
+    is_grouped = side == 0 and bool(product.group)
+    return Operand(view, product.types[side], is_grouped, bool(product.limits), conversion, gather)
 
 
 def match(stores: list[Statement], target: Target, widen: bool = False) -> Matmul:
@@ -216,12 +245,15 @@ def match(stores: list[Statement], target: Target, widen: bool = False) -> Matmu
     if len({product.limits and (product.limits.start, product.limits.stop) for product in products.values()}) > 1:
         raise Misfit("its products have different limits")
     folded = {index for store in stores if store.folds for index in free_indices(store.subscripts[0])}
-    lead = _lead(first, indices, folded)
+    reduced = {group.args[1] for group in find(Form.GROUP, *expressions_of(stores))}
+    lead = _lead(first, indices, folded | reduced)
     products = {key: _oriented(product, lead not in product.own_indices(0)) for key, product in products.items()}
-    rows, columns = (_side(side, list(products.values()), stores, facts) for side in (0, 1))
+    rows, columns = (_side(side, list(products.values()), stores, target) for side in (0, 1))
     if folded:
-        columns = _folded_columns(folded, list(products.values()), facts)
-    for store in (store for store in stores if store.scatters and not store.folds):
+        columns = _folded_columns(folded, list(products.values()), target)
+    if reduced and (reduced != set(columns[-1:]) or not target.arch.hopper):
+        raise Misfit("its epilogue reduces only groups of neighbouring columns, and only on Hopper")
+    for store in (store for store in stores if store.scatters and not (store.folds or store.once_a_group)):
         _require_whole_rows(store, rows, columns, target)
     if len({tuple(map(bool, product.conversions)) for product in products.values()}) > 1:
         raise Misfit("its products do not all convert the same side")
@@ -239,7 +271,7 @@ def match(stores: list[Statement], target: Target, widen: bool = False) -> Matmu
             if product.scales
             else sorted(product.depth, key=lambda index: [s.uses(index) for s in reads[0].args].index(True))
         )
-        operands = _operand(product, 0, rows, depth, facts), _operand(product, 1, columns, depth, facts)
+        operands = _operand(product, 0, rows, depth, target), _operand(product, 1, columns, depth, target)
         most_terms = product.most_terms if reduction.dtype is not I32 else None  # an i32 sum may wrap
         if most_terms and facts.ranges.of(make.product(index.extent for index in depth))[1] <= most_terms:
             most_terms = None
@@ -250,7 +282,7 @@ def match(stores: list[Statement], target: Target, widen: bool = False) -> Matmu
         by_row = [scale for scale in product.scales if not scale.uses(*columns)]
         block = product.block if product.scales else 0
         scales = make.product(by_row, F32), make.product(by_column, F32)
-        sums.append(Sum(*operands, result, block, *scales, None if widens else most_terms, widens))
+        sums.append(Sum(*operands, result, block, *scales, None if widens else most_terms, widens, reduction))
         total = make.product([make.cast(result, reduction.dtype), *product.outer], reduction.dtype)
         if product.limits and product.outer:  # a sum of no terms is zero, even if a factor is infinite
             total = make.select(product.limits.hold_a_term(depth[0]), total, make.const(0, total.dtype))

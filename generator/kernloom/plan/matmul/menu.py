@@ -7,13 +7,16 @@ from dataclasses import dataclass, replace
 from kernloom.faults import SpecError
 from kernloom.hardware.mma import FP8
 from kernloom.language import make
-from kernloom.language.kinds import Op
-from kernloom.language.tree import Statement, walk
+from kernloom.language.kinds import Form, Op
+from kernloom.language.tree import Expr, Statement, walk
 from kernloom.plan.costs import instructions
+from kernloom.plan.feeds.feed import Feed
+from kernloom.plan.feeds.gathered_tile import GatheredTile
 from kernloom.plan.matmul import match as matmul
-from kernloom.plan.matmul.match import Matmul
+from kernloom.plan.matmul.match import GROUP_SIZES, Matmul
 from kernloom.plan.matmul.option import MatmulOption
-from kernloom.plan.matmul.tiling import KEYS, natural_depth, plan_tiling
+from kernloom.plan.matmul.slices import in_slices
+from kernloom.plan.matmul.tiling import KEYS, ON_WARPS, natural_depth, plan_tiling
 from kernloom.plan.model import Misfit, Target
 from kernloom.plan.option import Option
 from kernloom.spec.model import Schedule, Text
@@ -29,6 +32,8 @@ _FINE_SWAPPED = ((64, 32), (128, 96), (128, 144), (128, 176), (128, 208), (192, 
 _COARSE_SWAPPED = ((64, 16), (64, 32), (128, 32))
 # The converted operand gives the rows.
 _CONVERTED = ((128, 16), (64, 16), (128, 32), (128, 64), (128, 128), (128, 256))
+_LEAST_TINY_PRODUCTS, _MOST_TINY_ELEMENTS = 512, 8192
+_TWO_WARPS = Text("64", Schedule().at)
 _MOST_BLOCK_VALUES = 512  # in a stage. A spare warp holds them in registers
 
 
@@ -89,7 +94,23 @@ def _portable_menu(problem: Matmul) -> Iterator[Schedule]:
         yield Schedule(tile=(rows, max(16, columns >> (len(problem.sums) - 1).bit_length()), depth))
 
 
+def _tilings_for_each_group_size(problem: Matmul, target: Target) -> Iterator[Option]:
+    """Registers are picked by constants, so each size is a kernel of its own, and has few tiles."""
+    share, depth = 1 << (len(problem.sums) - 1).bit_length(), natural_depth(problem)
+    for size in GROUP_SIZES:
+        sized, options = problem.with_reduced_size(size), []
+        for rows, columns in ((128, 256 // share), (128, 128 // share), (64, max(size, 64))):
+            with suppress(SpecError):
+                schedule = Schedule(tile=(rows, columns, depth), defer=False)
+                options.append(plan_tiling(sized, schedule, target, may_split=rows == 64))
+        largest_and_smallest = {option.name: option for option in options[:1] + options[-1:]}
+        yield from (replace(option, name=f"{name}_by{size}") for name, option in largest_and_smallest.items())
+
+
 def _tilings(problem: Matmul, target: Target) -> Iterator[Option]:
+    if problem.reduced_size and problem.reduced_size.op is not Form.CONST:
+        yield from _tilings_for_each_group_size(problem, target)
+        return
     if problem.is_converted:
         yield from _converted_tilings(problem, target)
         return
@@ -97,8 +118,28 @@ def _tilings(problem: Matmul, target: Target) -> Iterator[Option]:
         with suppress(SpecError):  # a wide epilogue leaves no room for the larger tiles
             option = plan_tiling(problem, candidate, target, may_split=True)
             # A wide swapped tile would read a residual element by element, and across its rows.
-            if not (option.swap and option.tile[1] > 96 and option.epilogue.stray_reads):
+            reads_across = option.swap and option.tile[1] > 96 and option.epilogue.stray_reads
+            if not reads_across and not any(map(_is_gathered_for_a_cluster, option.feeds)):
                 yield option
+
+
+def _is_gathered_for_a_cluster(feed: Feed) -> bool:
+    """Each block would fetch it all the same."""
+    return isinstance(feed, GatheredTile) and feed.request.sharers > 1
+
+
+def _for_tiny_products(problem: Matmul, target: Target) -> list[Option]:
+    """A persistent block waits for each in turn, where many small blocks hide each other's waits."""
+    rows, columns, batches = map(target.facts.count, (problem.rows, problem.columns, problem.batch))
+    operands = make.apply(Op.MULTIPLY, make.apply(Op.ADD, rows, columns), problem.usual_depth)
+    elements = make.apply(Op.ADD, operands, make.apply(Op.MULTIPLY, rows, columns))
+    are_many = make.apply(Op.AT_MOST, _LEAST_TINY_PRODUCTS, batches)
+    when = target.facts.simplify(make.conjunction([are_many, make.apply(Op.AT_MOST, elements, _MOST_TINY_ELEMENTS)]))
+    with suppress(SpecError):
+        if when is not make.FALSE:
+            schedule = Schedule(tile=(32, 32, natural_depth(problem) // 2), mma=ON_WARPS, stages=2, threads=_TWO_WARPS)
+            return [replace(plan_tiling(problem, schedule, target), when=when, rank=-1)]
+    return []
 
 
 @dataclass(frozen=True)
@@ -118,10 +159,18 @@ class MatmulProblem:
     def options(self, schedule: Schedule | None, target: Target) -> list[Option]:
         if schedule:
             return [plan_tiling(self.matmul, schedule, target)]
-        if self.matmul.is_converted:
+        if self.matmul.is_converted or self.matmul.reduced_size:
             return list(_tilings(self.matmul, target))
         options = {option.name: option for option in _tilings(self.matmul, target)}
-        return list(options.values())[: 1 if target.only_fallback else None] + self._for_long_sums(target)
+        if target.only_fallback:
+            return [next(iter(options.values())), *self._for_long_sums(target)]
+        awkward = [*_for_tiny_products(self.matmul, target), *in_slices(self.matmul, target)]
+        return [*options.values(), *awkward, *self._for_long_sums(target)]
+
+    def group_needs(self, target: Target) -> Expr:
+        """The sizes of the groups that its epilogue reduces, of which some tile holds each."""
+        tilings = (each for each in _tilings(self.matmul, target) if isinstance(each, MatmulOption))
+        return make.combine(Op.OR, dict.fromkeys(each.problem.assumes for each in tilings), make.FALSE)
 
     def _for_long_sums(self, target: Target) -> list[Option]:
         if self.long is None:
@@ -134,8 +183,9 @@ class MatmulProblem:
 
 def match(stores: list[Statement], target: Target) -> MatmulProblem:
     problem = matmul.match(stores, target)
-    if (problem.is_converted or problem.folds) and not next(_tilings(problem, target), None):
+    is_reduced = problem.folds or problem.reduced_size
+    if (problem.is_converted or is_reduced) and not next(_tilings(problem, target), None):
         raise Misfit("no tile suits both its operands and its epilogue")
-    if problem.folds and problem.needs is not make.TRUE:
+    if is_reduced and problem.needs is not make.TRUE:
         raise Misfit("a sum that may outgrow its accumulator is reduced by another launch")
     return MatmulProblem(problem, None if problem.needs is make.TRUE else matmul.match(stores, target, widen=True))

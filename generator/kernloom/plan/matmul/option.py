@@ -94,6 +94,10 @@ class MatmulOption(Option):
         return [*self.feeds, *self.epilogue.sinks]
 
     @property
+    def headers(self) -> list[str]:
+        return [*super().headers, *["folds"] * bool(self.epilogue.groups.passes)]
+
+    @property
     def form(self) -> str:
         return self.template.replace("/", "_") + "_swapped" * self.swap
 

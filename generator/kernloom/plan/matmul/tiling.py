@@ -7,6 +7,7 @@ from kernloom.hardware.architectures import MAX_CLUSTER
 from kernloom.hardware.descriptor import OperandTile
 from kernloom.hardware.mma import FP8, native_mma
 from kernloom.language import make
+from kernloom.language.kinds import Form
 from kernloom.plan.feeds.feed import Issuer, Source
 from kernloom.plan.feeds.scales import ScaleFeed, ScaleRequest
 from kernloom.plan.feeds.table import choose_feed
@@ -25,15 +26,17 @@ from kernloom.plan.operands import (
 from kernloom.plan.sinks.matrix import MatrixSink
 from kernloom.plan.sinks.row_fold import FOLDED_COLUMNS
 from kernloom.plan.structs import round_up
-from kernloom.spec.model import Schedule
+from kernloom.spec.model import MmaShape, Schedule
 
 KEYS = "mma tile stages cluster split_k tensor_maps threads strip pingpong swap defer fast_accumulation"
 FP8_TERMS = 128  # the most that an fp8 sum may stay in the tensor cores
+ON_WARPS = MmaShape(None, "mma", None, None, None, None, Schedule().at)
 _ISSUERS = {"wgmma": (Issuer.THREAD, Issuer.WARP), "mma": (Issuer.BLOCK,)}
 
 
 def _promotes(total: Sum, schedule: Schedule) -> bool:
-    return total.block > 0 or total.widens or (total.a.dtype in FP8 and not schedule.fast_accumulation)
+    is_short = total.depth.op is Form.CONST and total.depth.integer <= FP8_TERMS
+    return total.block > 0 or total.widens or (total.a.dtype in FP8 and not (schedule.fast_accumulation or is_short))
 
 
 def natural_depth(problem: Matmul) -> int:
@@ -90,7 +93,9 @@ def _operand_feeds(operands: list[Operand], first: TileRequest) -> list[TileFeed
     for number, operand in enumerate(operands):
         name = f"{first.name}_{number}" if len(operands) > 1 else first.name
         start = first.start + first.tile.offset(number * first.lines, 0)
-        feeds.append(choose_feed(TileFeed, replace(first, name=name, view=operand.stored, start=start)))
+        feeds.append(
+            choose_feed(TileFeed, replace(first, name=name, view=operand.stored, gather=operand.gather, start=start))
+        )
     return feeds
 
 
@@ -142,6 +147,7 @@ def _phase(
         sharers=cluster[1],
         overhang=Overhang.PAST_GROUP if first.a.starts_anywhere else Overhang.PAST_TENSOR,
         conversion=first.a.conversion,
+        gather=first.a.gather,
     )
     a = choose_feed(TileFeed, left)
     operands = [total.b for total in sums]
@@ -195,6 +201,9 @@ def plan_tiling(problem: Matmul, schedule: Schedule, target: Target, may_split: 
     if problem.folds and (schedule.swap or tile[1] % FOLDED_COLUMNS):
         message = f"its epilogue reduces {FOLDED_COLUMNS} columns at a time, so the tile's n is a multiple of that"
         raise schedule.refuse("swap tile", f"{message}, and it is not swapped")
+    size = problem.reduced_size
+    if size and (size.op is not Form.CONST or schedule.swap or instruction == "mma" or tile[1] % size.integer):
+        raise schedule.refuse("swap tile mma", "its epilogue reduces groups of columns, which a warp must hold whole")
     phases = [
         _phase(str(number) if len(problem.phases) > 1 else "", sums, problem, schedule, tile, cluster, target)
         for number, sums in enumerate(problem.phases)

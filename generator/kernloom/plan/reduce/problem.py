@@ -52,6 +52,11 @@ class ReduceProblem:
     def options(self, schedule: Schedule | None, target: Target) -> list[Option]:
         return [*([] if schedule else self._flat(target)), *self._options(schedule, target)]
 
+    def few_options(self, target: Target) -> list[ReduceOption]:
+        """For a launch that few calls take: one kernel with vectors, and one for any layout."""
+        options = [option for option in self._options(None, target) if not option.resident and not option.skew]
+        return [replace(option, name=f"{option.name}_slices") for option in options]
+
     def _flat(self, target: Target) -> list[ReduceOption]:
         """Lines of a plane that run on into each other need no alignment of their own."""
         merger = None

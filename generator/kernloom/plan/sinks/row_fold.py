@@ -10,6 +10,7 @@ from kernloom.plan.sinks.subscripted_store import SubscriptedStore
 FOLDED_COLUMNS = 64  # whatever the tile, so that the blocks' tensor has one shape
 _FUNCTIONS = {
     Reducer.LOGSUMEXP: "weights_of_block<{}>",
+    Reducer.MEAN: "squares_of_block<{}>",
     Reducer.ARGMAX: "position_in_block<Max<{}>>",
     Reducer.ARGMIN: "position_in_block<Min<{}>>",
 }

@@ -1,6 +1,7 @@
 """Every sink. A request goes to the first that accepts it."""
 
 from kernloom.plan.sinks.direct_store import DirectStore
+from kernloom.plan.sinks.group_store import GroupStore
 from kernloom.plan.sinks.row_fold import RowFold
 from kernloom.plan.sinks.scatter import Scatter
 from kernloom.plan.sinks.sink import Sink, SinkRequest
@@ -10,6 +11,7 @@ from kernloom.plan.sinks.tma_store import TmaStore
 
 SINKS: tuple[type[Sink], ...] = (
     RowFold,
+    GroupStore,
     Scatter,
     TmaAdd,
     TmaStore,

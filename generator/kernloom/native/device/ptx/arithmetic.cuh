@@ -91,6 +91,19 @@ KL_DEVICE u32 mask_and_flip(u32 word, u32 mask, u32 flips) {
   return word;
 }
 
+// As an operand of arithmetic on pairs, it takes no instruction.
+KL_DEVICE u32 high_half_twice(u32 word) {
+  asm("{ .reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {high, high}; }" : "+r"(word));
+  return word;
+}
+
+// a * b + c, on pairs of bf16 or else f16, rounded once.
+template <bool Bf16> KL_DEVICE u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
+  if constexpr (Bf16) asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  else asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
 KL_DEVICE int lowest_bit(u32 bits) { return __ffs(bits) - 1; }
 KL_DEVICE int popcount(u32 bits) { return __popc(bits); }
 KL_DEVICE int popcount(u64 bits) { return __popcll(bits); }

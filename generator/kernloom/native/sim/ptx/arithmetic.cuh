@@ -47,6 +47,14 @@ inline u32 pick_bytes(u32 low, u32 high, u32 picks) {
   return picked;
 }
 
+inline u32 high_half_twice(u32 word) { return (word >> 16) * 0x10001; }
+
+template <bool Bf16> u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
+  using Format = Choose<Bf16, Bf16Format, F16Format>;
+  const auto half = [&](int at) { return Format::encode(fmaf(Format::decode(u16(a >> at)), Format::decode(u16(b >> at)), Format::decode(u16(c >> at)))); };
+  return half(0) | half(16) << 16;
+}
+
 inline int lowest_bit(u32 bits) { return __builtin_ctz(bits); }
 inline int popcount(u64 bits) { return __builtin_popcountll(bits); }
 inline u64 multiply_high(u64 a, u64 b) { return u64(u128(a) * b >> 64); }
