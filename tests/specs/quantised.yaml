@@ -81,3 +81,26 @@ kernels:
     requires: [M <= 512]
     compute: |
       y[m, n] = sum(x[m, k] * bf16(w[n, k] * exp2(exponent[n, k // 32] - 3)) for k in range(K))
+
+  weighted_terms:
+    inputs: {x: "bf16[L, P]", b: "bf16[L, N]", decay: "f32[L]"}
+    outputs: {state: "f32[P, N]"}
+    requires: [N <= 512]
+    compute: |
+      state[p, n] = sum(bf16(x[l, p] * exp(decay[l] / 4)) * b[l, n] for l in range(L))
+
+  shared_among_heads:
+    inputs: {dot: "f32[L, L]", x: "bf16[L, H, P]", decay: "f32[H, L]", c: "bf16[L, N]", before: "bf16[H, P, N]"}
+    outputs: {y: "bf16[L, H, P]"}
+    requires: [P <= 512]
+    compute: |
+      mix[h, i, j] = bf16(dot[i, j] * exp((decay[h, i] - decay[h, j]) / 4) if j <= i else 0)
+      carried[i, h, p] = sum(c[i, n] * before[h, p, n] for n in range(N))
+      y[i, h, p] = carried[i, h, p] + sum(mix[h, i, j] * x[j, h, p] for j in range(L))
+
+  scaled_terms:
+    inputs: {x: "f16[M, K]", gain: "f16[K]", w: "f16[N, K]"}
+    outputs: {y: "f32[M, N]"}
+    requires: [N <= 512]
+    compute: |
+      y[m, n] = sum(f16(x[m, k] * gain[k]) * w[n, k] for k in range(K))

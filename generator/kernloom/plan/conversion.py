@@ -1,4 +1,4 @@
-"""Operands that are an expression of narrow data, such as 4-bit weights with their scales."""
+"""Operands that are an expression of one matrix, such as 4-bit weights with their scales."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,11 +8,14 @@ from kernloom.language import make
 from kernloom.language.algebra import is_size, positive_divisor
 from kernloom.language.facts import Facts
 from kernloom.language.kinds import Form, Op
-from kernloom.language.tree import Expr, accesses, find, replace_nodes
+from kernloom.language.tree import Expr, accesses, find, replace_nodes, walk
+from kernloom.plan.costs import instructions
 from kernloom.plan.views import Span, View, span_of
+from kernloom.spec.model import Role
 
 LEAST_BLOCK = 16  # terms. A thread's part of an MMA's operand never spans two such blocks
 ASSUMED_BLOCK = 32  # divides the terms that share a scale, where only the call knows their number
+_LONGEST_OF_WIDE_DATA = 32  # instructions
 
 
 @dataclass(frozen=True)
@@ -56,13 +59,22 @@ def conversion_of(operand: Expr, dtype: DType, own: Sequence[Expr], term: Expr, 
     divisors = tuple(each.args[1] for each in quotients if _may_span_a_block(each.args[1]))
     found = (_around(read, operand, own, term, divisors, facts) for read in find(Form.READ, operand))
     conversion = max(filter(None, found), key=lambda conversion: conversion.bits, default=None)
-    if conversion is None or not conversion.bits < dtype.bits <= 16 or find(Form.LOOP, operand):
+    if conversion is None or dtype.bits > 16 or find(Form.LOOP, operand):
+        return None
+    if conversion.bits >= dtype.bits and not _saves_a_copy(conversion):
         return None
     # Any other matrix would be read from memory one element at a time.
     rest = replace_nodes(operand, {conversion.read: make.variable("narrow", conversion.read.dtype)})
     if any(read.uses(conversion.line) and conversion.changes_with_each_term(read) for read in accesses(rest)):
         return None
     return conversion
+
+
+def _saves_a_copy(conversion: Conversion) -> bool:
+    """What computes an intermediate can store the operand in its place, unless several operands share it."""
+    operand, read = conversion.value, conversion.read
+    is_brief = sum(instructions(expr) for expr in walk(operand) if expr.dtype.is_float) <= _LONGEST_OF_WIDE_DATA
+    return is_brief and (read.tensor.role is not Role.INTERMEDIATE or read.free < operand.free)
 
 
 def _may_span_a_block(divisor: Expr) -> bool:

@@ -1,4 +1,4 @@
-"""Finds the products whose narrow operand need not be expanded in memory, and the calls for which that pays."""
+"""Finds the products whose computed operand need not be expanded in memory, and the calls for which that pays."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,9 +16,9 @@ from kernloom.spec.model import Role
 _MOST_OTHER_LINES = 512
 
 
-def converts(statement: Statement, target: Target) -> bool:
+def converts(statement: Statement, target: Target, under_bits: int = 64) -> bool:
     product = quiet_product_of(statement.value, target)
-    return bool(product and any(product.conversions))
+    return bool(product and any(each and each.bits < under_bits for each in product.conversions))
 
 
 def with_conversions_inlined(statements: Sequence[Statement], leave: set[Tensor], target: Target) -> list[Statement]:
@@ -31,7 +31,7 @@ def with_conversions_inlined(statements: Sequence[Statement], leave: set[Tensor]
         for read in (read for read in find(Form.READ, statement.value) if read.tensor in pointwise):
             value = replace_nodes(statement.value, {read: inlined(pointwise[read.tensor], read.args, target.facts)})
             trial = replace(statement, value=target.facts.simplify(value))
-            if converts(trial, target) and not converts(statement, target):
+            if converts(trial, target, read.tensor.dtype.bits) and not converts(statement, target):
                 return trial
         return statement
 
@@ -47,7 +47,7 @@ def pays_to_convert(problem: Matmul, target: Target) -> Expr:
     conversions = [each for total in problem.sums for each in (total.a.conversion, total.b.conversion) if each]
     if not conversions:
         return make.TRUE
-    other = problem.columns if problem.sums[0].a.conversion else problem.rows
+    other = problem.columns if any(total.a.conversion for total in problem.sums) else problem.rows
     most = make.const(_MOST_OTHER_LINES)
     if problem.group:
         most = make.apply(Op.MULTIPLY, most, problem.group.tensor.shape[0])

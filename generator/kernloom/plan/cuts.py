@@ -31,6 +31,9 @@ class Cut:
     def times(self, target: Target) -> list[float]:
         return [sum(launch.work(sizes).microseconds for launch in self.launches) for sizes in target.sizes]
 
+    def bytes(self, target: Target) -> float:
+        return sum(launch.work(sizes).bytes for launch in self.launches for sizes in target.sizes)
+
     def stored_products(self, target: Target) -> Iterator[tuple[Tensor, set[Tensor]]]:
         """Each intermediate that is the only one that a product stores, with all that its launch computes."""
         products = [each for each in self.launches if each.problem.family == "matmul" and not target.is_plain]
@@ -76,7 +79,9 @@ def with_folds(cut: Cut, target: Target) -> list[Launch]:
             found = folded(graph.statements[graph.writer[tensor]], readers, target)
             statements = [new for old in graph.statements for new in found.replacements.get(old.target, [old])]
             computed = own | {fold.target for fold in found.folds}
-            cut = cut.with_product(Graph(statements + found.folds), computed, 1, target)
+            moved = cut.with_product(Graph(statements + found.folds), computed, 1, target)
+            # Its arithmetic is cheaper in a launch of its own, so a fold must save reading.
+            cut = moved if moved.bytes(target) < cut.bytes(target) else cut
     return cut.launches
 
 

@@ -218,6 +218,7 @@ def plan_epilogue(
                 view=views[number],
                 piece_columns=piece,
                 may_transpose=may_transpose,
+                has_whole_columns=is_matrix,
                 rows=rows,
                 columns=columns,
             )

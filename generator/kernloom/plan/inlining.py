@@ -86,6 +86,7 @@ class Inlining:
         self.searched = {e.tensor for s in statements for e in find(Form.SEGMENT, *s.expressions)}
         self.readers: dict[Tensor, list[_Reader]] = {}
         self.in_operands: set[Tensor] = set()
+        self.in_sums: set[Tensor] = set()  # that a reduction reads many times over
         self.products_of: Counter[Tensor] = Counter()  # that read it
         for statement in reversed(statements):
             later = self.readers.get(statement.target, []) if statement.target.role is Role.INTERMEDIATE else []
@@ -93,6 +94,9 @@ class Inlining:
             for tensor, reader in _readers_in(statement, min(max(onward, 0), _MOST_ONWARD)).items():
                 self.readers.setdefault(tensor, []).append(reader)
             sums = find(Form.REDUCE, statement.value)
+            self.in_sums |= {
+                read.tensor for total in sums for read in find(Form.READ, total.body) if read.free < total.body.free
+            }
             operands = [total.body for total in sums if has_two_sides(total)]
             self.in_operands |= {access.tensor for access in accesses(*operands)}
             self.products_of.update(tensor for body in operands for tensor in {read.tensor for read in accesses(body)})
@@ -116,11 +120,19 @@ class Inlining:
         is_shared = self.products_of[name] > 1 or (self.is_backward and name in self.in_operands and len(readers) > 1)
         if is_shared and definition.value.op is not Form.READ:
             return True  # as a gradient does, it enters two products, each of which would store it in its own layout
+        if name in self.in_sums and _only_narrows_a_sum(definition):
+            return True  # the sum would be stored in its place
         copies = max((reader.copies for reader in readers), default=0)
         if copies > 1 and copies * code_size([definition]) > MOST_INSTRUCTIONS:
             return True
         inline, kept = zip(*(_times(definition, readers, sizes) for sizes in self.sizes), strict=True)
         return slowdown(inline, kept) > CLEAR_GAIN
+
+
+def _only_narrows_a_sum(definition: Statement) -> bool:
+    source = definition.value.body if definition.value.op is Form.CAST else definition.value
+    is_stored = source.op is Form.READ and source.tensor.role is Role.INTERMEDIATE and source.args == definition.indices
+    return is_stored and definition.target.dtype.bits < source.tensor.dtype.bits
 
 
 def _times(definition: Statement, readers: Sequence[_Reader], sizes: Sizes) -> tuple[float, float]:

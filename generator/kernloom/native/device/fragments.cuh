@@ -25,7 +25,7 @@ KL_DEVICE void load_fragment(u32 (&words)[4], u32 tile, int line, int step) {
     }
   }
   if constexpr (same_type<T, tf32>) {
-    KL_UNROLL for (u32& word : words) word = bit_cast<u32>(tf32(bit_cast<f32>(word)).value);
+    KL_UNROLL for (u32& word : words) word = ptx::tf32_operand(word);
   }
 }
 

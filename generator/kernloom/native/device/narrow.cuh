@@ -88,6 +88,22 @@ template <class T, class Level> KL_DEVICE Pair<T> levels_of(u32 nibbles, f32 bia
   }
 }
 
+// Every `Step`-th element along an axis, from these subscripts on. Those outside the tensor are zeros.
+template <int Axis, int Step, int Count, class T, int Rank, class... Index>
+KL_DEVICE void read_along(Computed<T> (&values)[Count], const Tensor<T, Rank>& tensor, Index... subscripts) {
+  const i64 at[] = {i64(subscripts)...};
+  bool has_line = true;
+  KL_UNROLL for (int axis = 0; axis < Rank; ++axis) has_line &= axis == Axis || u64(at[axis]) < u64(tensor.shape[axis]);
+  const auto within_reach = [](i64 position) KL_LAMBDA { return i32(integer::clamp<i64>(position, 0, Step * Count)); };
+  const i64 start = integer::clamp<i64>(at[Axis], -Step * Count, tensor.shape[Axis]);
+  const i32 first = within_reach(-start), end = has_line ? within_reach(tensor.shape[Axis] - start) : 0;
+  Place<T> place = tensor.place(true, subscripts...);
+  KL_UNROLL for (int i = 0; i < Count; ++i, place.address += Step * tensor.stride[Axis]) {
+    place.valid = first <= Step * i && Step * i < end;
+    values[i] = tensor.template load<1>(place)[0];
+  }
+}
+
 // Asks L2 for a sector every `LineStep` lines and `TermStep` terms. `Threads` neighbours share the work.
 template <int Lines, int LineStep, int TermStep, int Threads, class PlaceOf> KL_DEVICE void prefetch_values(i32 first, i32 end, const PlaceOf& place_of) {
   constexpr int down = (Lines + LineStep - 1) / LineStep;
@@ -104,7 +120,8 @@ template <class Feed, class T> struct NarrowTile {
 
   KL_DEVICE Narrow<T> at(const FragmentPlace& place) const {
     constexpr bool is_plain = Feed::lines_in_one == 1 && Feed::terms_in_one * bits_of<T> == 8;
-    return Feed::k_major && is_plain && place.width == 2 ? picked_from_a_chunk(place) : loaded_alone(place);
+    if constexpr (Feed::k_major && sizeof(T) > 1 && Feed::terms_in_one == 1 && Feed::lines_in_one == 1) return with_its_neighbour(place);
+    else return Feed::k_major && is_plain && place.width == 2 ? picked_from_a_chunk(place) : loaded_alone(place);
   }
 
   // Of a place and its neighbour, at bits 0 and 16, where each level has 4 bits.
@@ -136,6 +153,12 @@ template <class Feed, class T> struct NarrowTile {
     const u32 own_bytes = is_packed<T> ? 0x40 + 0x11 * lane : 0x10 + 0x22 * lane;
     const u32 word = ptx::pick_bytes(chunk.words[2 * pair], chunk.words[2 * pair + 1], own_bytes);
     return {word, byte % 8 * 2 + place.neighbour * bits_of<T>};
+  }
+
+  KL_DEVICE Narrow<T> with_its_neighbour(const FragmentPlace& place) const {
+    const int second = place.neighbour % 2;
+    const auto pair = load_shared<Vector<T, 2>>(address(place.lines_down / 8, own_line, (place.term() - second) * sizeof(T)));
+    return {pair.words[second * sizeof(T) / 4], second * bits_of<T> % 32};
   }
 
   KL_DEVICE Narrow<T> loaded_alone(const FragmentPlace& place) const {

@@ -32,28 +32,34 @@ KL_DEVICE void load_windows(u32 stage, const CUtensorMap& map, const Unfolding& 
 template <class Feed, int Threads>
 KL_DEVICE void copy_windows(u32 stage, const Unfolding& image, u32 first_position, u32 first_term, i32 first_channel) {
   constexpr int across = Feed::width / 16, down = Threads / across, size = Feed::element_bytes;
+  constexpr int panels = Feed::columns * size / Feed::width;
   const int own_byte = threadIdx.x % across * 16;
-  KL_UNROLL for (int panel = 0; panel < Feed::columns * size / Feed::width; ++panel) {
+  i32 channels[panels], bytes[panels];
+  u64 reaches[panels][Feed::axes];
+  KL_UNROLL for (int panel = 0; panel < panels; ++panel) {
     u32 term = first_term + (panel * Feed::width + own_byte) / size;
     const bool is_a_term = term < u32(image.terms);
-    const i32 channel = first_channel + take_digit(term, image.channels);
-    const int bytes = is_a_term ? integer::clamp(image.stored_channels - channel, 0, 16 / size) * size : 0;
-    u64 reach[Feed::axes];
+    channels[panel] = first_channel + take_digit(term, image.channels);
+    bytes[panel] = is_a_term ? integer::clamp(image.stored_channels - channels[panel], 0, 16 / size) * size : 0;
     KL_UNROLL for (int a = 0; a < Feed::axes; ++a) {
-      reach[a] = u64(take_digit(term, image.axes[a].taps)) * image.axes[a].dilation + image.axes[a].offset;
+      reaches[panel][a] = u64(take_digit(term, image.axes[a].taps)) * image.axes[a].dilation + image.axes[a].offset;
     }
-    KL_ROLLED for (int row = threadIdx.x / across; row < Feed::rows; row += down) {
-      u32 position = first_position + row;
-      bool inside = position < u32(image.positions);
-      u64 offset = channel * size;
+  }
+  KL_ROLLED for (int row = threadIdx.x / across; row < Feed::rows; row += down) {
+    u32 position = first_position + row;
+    const bool exists = position < u32(image.positions);
+    u64 corner[Feed::axes];
+    KL_UNROLL for (int a = 0; a < Feed::axes; ++a) corner[a] = u64(take_digit(position, image.axes[a].positions)) * image.axes[a].step;
+    KL_UNROLL for (int panel = 0; panel < panels; ++panel) {
+      bool inside = exists;
+      u64 offset = position * image.image_stride + channels[panel] * size;
       KL_UNROLL for (int a = 0; a < Feed::axes; ++a) {
-        const UnfoldedAxis& axis = image.axes[a];
-        const u64 at = u64(take_digit(position, axis.positions)) * axis.step + reach[a];
-        inside &= at < u64(axis.extent);
-        offset += at * axis.stride;
+        const u64 at = corner[a] + reaches[panel][a];
+        inside &= at < u64(image.axes[a].extent);
+        offset += at * image.axes[a].stride;
       }
       const u32 to = stage + Feed::start + panel * Feed::panel_bytes + swizzle<Feed::width>(row * Feed::width + own_byte);
-      copy_async(to, image.data + offset + position * image.image_stride, inside ? bytes : 0);
+      copy_async(to, image.data + offset, inside ? bytes[panel] : 0);
     }
   }
 }

@@ -130,10 +130,16 @@ template <int Buffers, int BufferBytes> struct Staging {
       }
       sync_warp();
     } else if (!by_tma) {
-      KL_ROLLED for (int i = lane; i < smaller(row_end - row, rows) * columns; i += 32) {
-        if (column + i % columns >= window.columns) continue;
-        u8* to = row_start(window, outer, row + i / columns) + (column + i % columns) * window.column_stride;
-        store_element<Adds, T>(to, load_shared<Unsigned<size>>(buffer + swizzle<width>(i * size)));
+      constexpr int across = smaller(columns, 32), down = 32 / across, at_once = smaller(rows / down, 4);
+      KL_ROLLED for (int c = lane % across; c < smaller(window.columns - column, columns); c += across) {
+        u8* to = row_start(window, outer, row + lane / across) + (column + c) * window.column_stride;
+        KL_ROLLED for (int r = lane / across; r < smaller(row_end - row, rows); r += at_once * down) {
+          Unsigned<size> elements[at_once];
+          KL_UNROLL for (int i = 0; i < at_once; ++i) elements[i] = load_shared<Unsigned<size>>(buffer + swizzle<width>((r + i * down) * width + c * size));
+          KL_UNROLL for (int i = 0; i < at_once; ++i, to += down * window.row_stride) {
+            if (r + i * down < row_end - row) store_element<Adds, T>(to, elements[i]);
+          }
+        }
       }
       sync_warp();
     }

@@ -26,6 +26,7 @@ from kernloom.spec.model import Schedule
 
 _TILES = ((128, 192), (128, 256), (128, 128), (64, 192), (64, 64))  # slices are counted for the first
 _PORTABLE_TILES = ((128, 128), (64, 64))
+_PORTABLE_BLOCKS = 2  # on a multiprocessor
 _SHORTEST_SLICE = 512
 
 
@@ -98,12 +99,15 @@ def _uses_warpgroups(dtype: DType, target: Target) -> bool:
 def _sliced(statement: Statement, convolution: Convolution, sliding: Sequence[Axis], target: Target) -> list[Statement]:
     total, summed, count_of = statement.value, _summed(convolution, sliding), target.facts.count
     # A box of TMA holds the channels of one tap. Those that fill it up read as zeros.
-    granule = 64 if _uses_warpgroups(convolution.types[0], target) else 8
+    has_wgmma = _uses_warpgroups(convolution.types[0], target)
+    granule, tile, blocks = (64, _TILES[0], 1) if has_wgmma else (8, _PORTABLE_TILES[0], _PORTABLE_BLOCKS)
     padded = make.apply(Op.MULTIPLY, make.ceil_divide(count_of(convolution.batch), granule), granule)
     channel = make.index(target.fresh_name("channel"), target.facts.simplify(padded))
     terms = (*(axis.slide.position for axis in sliding), channel)
-    tiles = make.product(map(make.ceil_divide, (count_of(convolution.columns), count_of(terms)), _TILES[0]))
-    room = make.apply(Op.FLOOR_DIVIDE, costs.MULTIPROCESSORS, make.product((tiles, count_of(convolution.groups))))
+    tiles = make.product(map(make.ceil_divide, (count_of(convolution.columns), count_of(terms)), tile))
+    room = make.apply(
+        Op.FLOOR_DIVIDE, blocks * costs.MULTIPROCESSORS, make.product((tiles, count_of(convolution.groups)))
+    )
     count = make.apply(
         Op.MAX, make.apply(Op.MIN, room, make.apply(Op.FLOOR_DIVIDE, count_of(summed), _SHORTEST_SLICE)), 1
     )

@@ -1,6 +1,7 @@
-"""Narrow data that arrives by TMA as it is, and that an expression turns into the MMA's operand in registers."""
+"""Data that arrives by TMA as it is, and that an expression turns into the MMA's operand in registers."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
@@ -15,8 +16,10 @@ from kernloom.plan.costs import instructions
 from kernloom.plan.factors import holds_exactly
 from kernloom.plan.feeds.block_values import BlockValues
 from kernloom.plan.feeds.feed import Feed, Source
+from kernloom.plan.feeds.term_values import TermValues
 from kernloom.plan.feeds.tile import Overhang, TileRequest
 from kernloom.plan.feeds.tma_tile import TmaTile
+from kernloom.plan.fusion import approximated
 from kernloom.plan.operands import swizzle_width
 from kernloom.plan.structs import Settings
 
@@ -35,6 +38,7 @@ class ConvertedTile(TmaTile):
     values: list[Expr]  # one, not yet rounded, with variables for the narrow element and what `block_values` brings
     terms: Expr  # of the tile's matrix. Those from here on are zeros
     block_values: BlockValues
+    term_values: TermValues
 
     @classmethod
     def plan(cls, request: TileRequest) -> Self | None:
@@ -53,14 +57,16 @@ class ConvertedTile(TmaTile):
             depth=request.tile.depth,
             block=math.gcd(request.tile.depth, *known),
         )
+        helpers = block_values, TermValues(f"{request.name}_terms", conversion, {}, 0, request.tile.depth)
         feed = cls(
-            request.name, narrow.request, narrow.box, False, False, conversion, request.tile, [], terms, block_values
+            request.name, narrow.request, narrow.box, False, False, conversion, request.tile, [], terms, *helpers
         )
-        return with_block_values(feed, [_of_variables(unrounded(whole, request.tile.dtype), conversion, request.name)])
+        value = _of_variables(unrounded(whole, request.tile.dtype), conversion, request.name)
+        return with_block_values(feed, approximated([value], []))
 
     @property
     def helpers(self) -> list[Feed]:
-        return [self.block_values] if self.block_values.values else []
+        return [helper for helper in (self.block_values, self.term_values) if helper.values]
 
     @property
     def needs(self) -> Expr:
@@ -68,7 +74,7 @@ class ConvertedTile(TmaTile):
 
     @property
     def stage_bytes(self) -> int:
-        return super().stage_bytes + self.block_values.stage_bytes
+        return super().stage_bytes + sum(helper.stage_bytes for helper in self.helpers)
 
     @property
     def bits(self) -> float:
@@ -126,7 +132,7 @@ _Converted = TypeVar("_Converted", bound=ConvertedTile)
 
 
 def with_block_values(feed: _Converted, values: list[Expr]) -> _Converted:
-    """Gives it these values, with a variable for each largest part that holds for a whole block."""
+    """Gives it these values, with a variable for each largest part that holds for a whole block, or for all lines."""
     conversion, name = feed.conversion, feed.name
     varying = (conversion.line, conversion.term)
 
@@ -134,10 +140,20 @@ def with_block_values(feed: _Converted, values: list[Expr]) -> _Converted:
         is_loaded = expr.dtype.bits <= 32 and any(read.uses(*varying) for read in accesses(expr))
         return is_loaded and not conversion.changes_with_each_term(expr)
 
-    found = filter(is_early, walk(*values, skip=is_early))
-    variables = {expr: make.variable(f"{name}_block{n}", expr.dtype, *varying) for n, expr in enumerate(found)}
-    block_values = replace(feed.block_values, values={variable: expr for expr, variable in variables.items()})
-    return replace(feed, values=[replace_nodes(value, variables) for value in values], block_values=block_values)
+    def is_of_a_term(expr: Expr) -> bool:
+        is_loaded = expr.dtype.bits == 32 and any(read.uses(conversion.term) for read in accesses(expr))
+        return is_loaded and not expr.uses(conversion.line)
+
+    def taken_out(kind: str, is_wanted: Callable[[Expr], bool]) -> dict[Expr, Expr]:
+        found = filter(is_wanted, walk(*values, skip=is_wanted))
+        variables = {expr: make.variable(f"{name}_{kind}{n}", expr.dtype, *varying) for n, expr in enumerate(found)}
+        values[:] = (replace_nodes(value, variables) for value in values)
+        return {variable: expr for expr, variable in variables.items()}
+
+    values = list(values)
+    blocks = replace(feed.block_values, values=taken_out("block", is_early))
+    terms = replace(feed.term_values, values=taken_out("term", is_of_a_term), start=blocks.start + blocks.stage_bytes)
+    return replace(feed, values=values, block_values=blocks, term_values=terms)
 
 
 def unrounded(value: Expr, dtype: DType) -> Expr:

@@ -255,8 +255,8 @@ def match(stores: list[Statement], target: Target, widen: bool = False) -> Matmu
         raise Misfit("its epilogue reduces only groups of neighbouring columns, and only on Hopper")
     for store in (store for store in stores if store.scatters and not (store.folds or store.once_a_group)):
         _require_whole_rows(store, rows, columns, target)
-    if len({tuple(map(bool, product.conversions)) for product in products.values()}) > 1:
-        raise Misfit("its products do not all convert the same side")
+    if all(any(product.conversions[side] for product in products.values()) for side in (0, 1)):
+        raise Misfit("its products convert different sides")
     batch = tuple(index for index in indices if index not in rows + columns)
     if first.group and batch:
         raise Misfit("a grouped product cannot also have batch axes", near_miss=True)

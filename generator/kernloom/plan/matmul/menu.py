@@ -25,13 +25,14 @@ from kernloom.spec.model import Schedule, Text
 _GENERAL = ((128, 256), (128, 192), (128, 128), (128, 64), (64, 64))
 # A plain product gets more shapes, to fill its last wave; any other would take too long to compile.
 _FINE = ((128, 224), (128, 160), (128, 80), (192, 192), (64, 96), (64, 32))
+_FINE_PROMOTED = ((128, 96),)
 _LONGEST_BRIEF_EPILOGUE = 30  # instructions
 _COARSE = ((64, 256), (64, 128))
 # Swapped, the rows of the product fit a tile's columns closely.
 _FINE_SWAPPED = ((64, 32), (128, 96), (128, 144), (128, 176), (128, 208), (192, 160), (256, 160))
 _COARSE_SWAPPED = ((64, 16), (64, 32), (128, 32))
 # The converted operand gives the rows.
-_CONVERTED = ((128, 16), (64, 16), (128, 32), (128, 64), (128, 128), (128, 256))
+_CONVERTED = ((128, 16), (64, 16), (128, 32), (128, 64), (64, 128), (128, 128), (128, 256))
 _LEAST_TINY_PRODUCTS, _MOST_TINY_ELEMENTS = 512, 8192
 _TWO_WARPS = Text("64", Schedule().at)
 _MOST_BLOCK_VALUES = 512  # in a stage. A spare warp holds them in registers
@@ -39,9 +40,9 @@ _MOST_BLOCK_VALUES = 512  # in a stage. A spare warp holds them in registers
 
 def _converted_tilings(problem: Matmul, target: Target) -> Iterator[Option]:
     """Each is as deep as its registers allow, up to 128 bytes of each line's narrow data."""
-    swap, natural = problem.sums[0].b.conversion is not None, natural_depth(problem)
-    conversion = problem.sums[0].b.conversion or problem.sums[0].a.conversion
-    assert conversion
+    swap, natural = any(total.b.conversion for total in problem.sums), natural_depth(problem)
+    conversions = (operand.conversion for total in problem.sums for operand in (total.a, total.b))
+    conversion = max(filter(None, conversions), key=lambda each: each.bits)
     promotes = any(total.block or total.a.dtype in FP8 for total in problem.sums)
     widest = 16 if not problem.columns else 128 if promotes else 256
     for rows, columns in (shape for shape in _CONVERTED if shape[1] <= widest):
@@ -77,6 +78,10 @@ def _hopper_menu(problem: Matmul) -> Iterator[Schedule]:
         )
 
     yield from (tiling(*shape) for shape in (*_GENERAL, *(_FINE if any_width and is_brief else _COARSE)))
+    if promotes and share == 1 and not problem.group:
+        yield from (tiling(*shape) for shape in _FINE_PROMOTED)
+    if any(store.scatters and store.adds for store in problem.stores) and not any_width:
+        yield Schedule(tile=(128, 128 // share, depth), pingpong=True)
     yield tiling(128, 256, cluster=(1, 2) if problem.group else (2, 1))
     if any_width and is_brief:
         yield tiling(256, 176, cluster=(1, 2))

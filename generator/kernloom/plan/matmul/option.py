@@ -46,6 +46,12 @@ class Phase:
         return [feed for feed in self.feeds if feed.issuer is Issuer.THREAD]
 
     @property
+    def looking_up(self) -> list[TileFeed]:
+        """The feeds for which the one thread reads from memory which matrix they take. It does so once a tile."""
+        tiles = (feed for feed in (self.a, *self.b) if feed.issuer is Issuer.THREAD)
+        return [feed for feed in tiles if accesses(*feed.view.coordinates)]
+
+    @property
     def warp_feeds(self) -> list[Feed]:
         return [feed for feed in self.feeds if feed.issuer is Issuer.WARP]
 

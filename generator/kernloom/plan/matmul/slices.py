@@ -1,9 +1,7 @@
 """A long sum with a small result, as slices that fill the GPU, and a second launch that adds them up in order."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from kernloom.faults import SpecError
 from kernloom.hardware.dtypes import F32
 from kernloom.language import make
 from kernloom.language.kinds import Form, Op, Reducer
@@ -20,8 +18,7 @@ from kernloom.spec.model import Schedule
 
 _SHORTEST_SLICE = 512
 _LEAST_SLICES = 4  # a cluster holds fewer for less
-_TILES = ((128, 256), (128, 128), (64, 64))  # slices are counted for the first that suits
-_PORTABLE_TILES = ((128, 128), (64, 64))
+_TILES = ((128, 128), (64, 64))  # slices are counted for the first
 
 
 @dataclass(kw_only=True)
@@ -38,9 +35,9 @@ def _can_be_sliced(problem: Matmul) -> bool:
     return is_plain and has_plain_sum and len(problem.batch) < 3
 
 
-def slices_in(problem: Matmul, tile: tuple[int, int], target: Target) -> Expr:
+def _slices_in(problem: Matmul, target: Target) -> Expr:
     count = target.facts.count
-    tiles = make.product(map(make.ceil_divide, (count(problem.rows), count(problem.columns)), tile))
+    tiles = make.product(map(make.ceil_divide, (count(problem.rows), count(problem.columns)), _TILES[0]))
     room = make.apply(Op.FLOOR_DIVIDE, MULTIPROCESSORS, make.product((tiles, count(problem.batch))))
     longest = make.apply(Op.FLOOR_DIVIDE, problem.sums[0].depth, _SHORTEST_SLICE)
     return make.apply(Op.MAX, make.apply(Op.MIN, room, longest), 1)
@@ -59,16 +56,13 @@ def _partial_sums(problem: Matmul, part: Expr, target: Target) -> Statement:
     return replace(partial, target=replace(partial.target, dtype=F32), slices=True)
 
 
-def _tilings(sliced: Matmul, tiles: tuple[tuple[int, int], ...], target: Target) -> list[MatmulOption]:
+def _tilings(sliced: Matmul, target: Target) -> list[MatmulOption]:
     options = []
-    for tile in tiles:
-        depth = natural_depth(sliced) * (
-            2 if tile[0] == 64 and target.arch.hopper and sliced.sums[0].a.dtype.bits > 8 else 1
-        )
-        with suppress(SpecError):  # fp8 leaves no registers for the largest
-            schedule = Schedule(tile=(*tile, depth), defer=False if target.arch.hopper else None)
-            option = plan_tiling(sliced, schedule, target)
-            options.append(replace(option, name=f"{option.name}_slices"))
+    for rows, columns in _TILES:
+        is_deep = rows == 64 and target.arch.hopper and sliced.sums[0].a.dtype.bits > 8
+        tile = (rows, columns, natural_depth(sliced) * (2 if is_deep else 1))
+        option = plan_tiling(sliced, Schedule(tile=tile), target)
+        options.append(replace(option, name=f"{option.name}_slices"))
     return options
 
 
@@ -76,8 +70,7 @@ def in_slices(problem: Matmul, target: Target) -> list[Option]:
     """The option, if some sizes would have a use for it."""
     if not _can_be_sliced(problem):
         return []
-    tiles = _TILES if target.arch.hopper else _PORTABLE_TILES
-    count = target.facts.simplify(slices_in(problem, tiles[0], target))
+    count = target.facts.simplify(_slices_in(problem, target))
     if target.facts.at_most(count, make.const(_LEAST_SLICES - 1)):
         return []
     (total,), part = problem.sums, make.index(target.fresh_name("slice"), count)
@@ -95,7 +88,7 @@ def in_slices(problem: Matmul, target: Target) -> list[Option]:
         batch=(part, *problem.batch),
         sums=(replace(total, slice=part),),
     )
-    tilings, texts = _tilings(sliced, tiles, target), tuple(dict.fromkeys(store.text for store in problem.stores))
+    tilings, texts = _tilings(sliced, target), tuple(dict.fromkeys(store.text for store in problem.stores))
     steps = [
         Step("matmul", texts, list(tilings), [partial.target], "the slices of its sum are added up by another launch"),
         Step("reduce", texts, list(joining.few_options(target))),

@@ -18,6 +18,7 @@ from kernloom.spec.model import Schedule
 
 KEYS = "threads vector unroll cluster split_k"
 _CACHED_REGISTERS = 32
+_SHORTEST_SHARED_ROW = 4  # vectors
 
 
 @dataclass(frozen=True)
@@ -252,6 +253,11 @@ class ReduceProblem:
             # One vector a thread hides no latency, so it suits only short rows, or so few that latency is all there is.
             columns, rows = (make.product(index.extent for index in indices) for indices in (self.columns, self.rows))
             option.when = make.apply(Op.OR, make.apply(Op.LESS, columns, 16 * width), make.apply(Op.AT_MOST, rows, 128))
+            if len(passes) == 1 and not element_writes:  # a thread that takes a few vectors has a row to itself
+                is_long = make.apply(Op.LESS, _SHORTEST_SHARED_ROW * width, columns)
+                option.when = make.conjunction(
+                    [option.when, make.apply(Op.OR, is_long, make.apply(Op.AT_MOST, rows, 128))]
+                )
         return option
 
 

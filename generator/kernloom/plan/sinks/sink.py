@@ -19,6 +19,7 @@ class SinkRequest:
     view: View | None = None  # the target, if the tile's rows and columns are those of a matrix in it
     piece_columns: int = 0  # the widest piece that may be staged in shared memory; 0 if there is no room or no TMA
     may_transpose: bool = False
+    has_whole_columns: bool = True  # no group of them ends inside a tile
     rows: tuple[Expr, ...] = ()  # the indices of the tile
     columns: tuple[Expr, ...] = ()
 

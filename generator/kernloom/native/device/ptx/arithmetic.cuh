@@ -54,6 +54,16 @@ KL_DEVICE f32 widen_e4m3(u8 bits) {
 #endif
 }
 
+// Rounds an f32 for an MMA, which ignores the low 13 bits.
+KL_DEVICE u32 tf32_operand(u32 bits) {
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(bit_cast<f32>(bits)));
+  return bits;
+#else
+  return bit_cast<f32>(bits) != bit_cast<f32>(bits) ? ~0u : bits + 0xfff + (bits >> 13 & 1);
+#endif
+}
+
 #define KL_UNARY(name, instruction)                 \
   KL_DEVICE f32 name(f32 x) {                       \
     asm(instruction " %0, %0;" : "+f"(x));          \

@@ -26,6 +26,7 @@ inline u32 pack_bf16(f32 low, f32 high) { return Bf16Format::encode(low) | Bf16F
 inline u32 pack_f16(f32 low, f32 high) { return F16Format::encode(low) | F16Format::encode(high) << 16; }
 inline u32 pack_e4m3(f32 low, f32 high) { return E4m3Format::encode(low) | E4m3Format::encode(high) << 8; }
 inline u32 pack_e5m2(f32 low, f32 high) { return E5m2Format::encode(low) | E5m2Format::encode(high) << 8; }
+inline u32 tf32_operand(u32 bits) { return Tf32Format::encode(bit_cast<f32>(bits)) << 13; }
 inline f32 widen_f16(u16 bits) { return F16Format::decode(bits); }
 inline f32 widen_e4m3(u8 bits) { return E4m3Format::decode(bits); }
 
