@@ -58,7 +58,7 @@ def conversion_of(operand: Expr, dtype: DType, own: Sequence[Expr], term: Expr, 
     quotients = (each for each in find(Op.FLOOR_DIVIDE, operand) if each.args[0] is term)
     divisors = tuple(each.args[1] for each in quotients if _may_span_a_block(each.args[1]))
     found = (_around(read, operand, own, term, divisors, facts) for read in find(Form.READ, operand))
-    conversion = max(filter(None, found), key=lambda conversion: conversion.bits, default=None)
+    conversion = max(filter(None, found), key=lambda each: (len(each.read.free), each.bits), default=None)
     if conversion is None or dtype.bits > 16 or find(Form.LOOP, operand):
         return None
     if conversion.bits >= dtype.bits and not _saves_a_copy(conversion):
@@ -73,7 +73,8 @@ def conversion_of(operand: Expr, dtype: DType, own: Sequence[Expr], term: Expr, 
 def _saves_a_copy(conversion: Conversion) -> bool:
     """What computes an intermediate can store the operand in its place, unless several operands share it."""
     operand, read = conversion.value, conversion.read
-    is_brief = sum(instructions(expr) for expr in walk(operand) if expr.dtype.is_float) <= _LONGEST_OF_WIDE_DATA
+    for_each_element = (each for each in walk(operand) if each.uses(conversion.line) and each.uses(conversion.term))
+    is_brief = sum(map(instructions, for_each_element)) <= _LONGEST_OF_WIDE_DATA
     return is_brief and (read.tensor.role is not Role.INTERMEDIATE or read.free < operand.free)
 
 

@@ -14,6 +14,7 @@ from kernloom.spec.model import Role
 
 # Each tile converts its operand anew. With more lines on the other side, expanding it once costs less.
 _MOST_OTHER_LINES = 512
+_LEAST_WIDE_LINES = 32  # of each batch. A stored operand can make one side of several
 
 
 def converts(statement: Statement, target: Target, under_bits: int = 64) -> bool:
@@ -53,4 +54,6 @@ def pays_to_convert(problem: Matmul, target: Target) -> Expr:
         most = make.apply(Op.MULTIPLY, most, problem.group.tensor.shape[0])
     lines = make.product(index.extent for index in other)
     are_few = make.TRUE if target.facts.at_most(lines, most) else make.apply(Op.AT_MOST, lines, most)
-    return make.conjunction([are_few, problem.needs, *(conversion.needs for conversion in conversions)])
+    wide = [each for each in conversions if each.bits >= 16 and problem.batch]
+    fill_tiles = (make.apply(Op.AT_MOST, _LEAST_WIDE_LINES, each.line.extent) for each in wide)
+    return make.conjunction([are_few, *fill_tiles, problem.needs, *(conversion.needs for conversion in conversions)])

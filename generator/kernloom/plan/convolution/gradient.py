@@ -17,7 +17,7 @@ from kernloom.plan.feeds.window import Unfolded
 from kernloom.plan.fusion import races
 from kernloom.plan.lowering import scratch_statement
 from kernloom.plan.matmul.match import Matmul, Operand, Sum
-from kernloom.plan.matmul.tiling import KEYS, ON_WARPS, natural_depth, plan_tiling
+from kernloom.plan.matmul.tiling import KEYS, natural_depth, on_warps, plan_tiling
 from kernloom.plan.model import Misfit, Target, Unavailable
 from kernloom.plan.option import Option
 from kernloom.plan.products import stored_operand, stored_read
@@ -143,7 +143,7 @@ class GradientProblem:
         depth, has_wgmma = natural_depth(self.product), _uses_warpgroups(self.product.sums[0].a.dtype, target)
         schedules = [Schedule(tile=(*tile, depth), defer=False) for tile in _TILES if has_wgmma]
         portable = _PORTABLE_TILES[-1:] if has_wgmma else _PORTABLE_TILES
-        schedules += [Schedule(tile=(*tile, depth), mma=ON_WARPS) for tile in portable]
+        schedules += [on_warps((*tile, depth), warps=tile[0] // 16) for tile in portable]
         options = [plan_tiling(self.product, each, target) for each in schedules]
         if has_wgmma:  # mma.sync is there for the windows that TMA cannot describe
             options[-1].rank = 1

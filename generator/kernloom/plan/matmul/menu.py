@@ -16,7 +16,7 @@ from kernloom.plan.matmul import match as matmul
 from kernloom.plan.matmul.match import GROUP_SIZES, Matmul
 from kernloom.plan.matmul.option import MatmulOption
 from kernloom.plan.matmul.slices import in_slices
-from kernloom.plan.matmul.tiling import KEYS, ON_WARPS, natural_depth, plan_tiling
+from kernloom.plan.matmul.tiling import KEYS, natural_depth, on_warps, plan_tiling
 from kernloom.plan.model import Misfit, Target
 from kernloom.plan.option import Option
 from kernloom.spec.model import Schedule, Text
@@ -34,7 +34,6 @@ _COARSE_SWAPPED = ((64, 16), (64, 32), (128, 32))
 # The converted operand gives the rows.
 _CONVERTED = ((128, 16), (64, 16), (128, 32), (128, 64), (64, 128), (128, 128), (128, 256))
 _LEAST_TINY_PRODUCTS, _MOST_TINY_ELEMENTS = 512, 8192
-_TWO_WARPS = Text("64", Schedule().at)
 _MOST_BLOCK_VALUES = 512  # in a stage. A spare warp holds them in registers
 
 
@@ -142,7 +141,7 @@ def _for_tiny_products(problem: Matmul, target: Target) -> list[Option]:
     when = target.facts.simplify(make.conjunction([are_many, make.apply(Op.AT_MOST, elements, _MOST_TINY_ELEMENTS)]))
     with suppress(SpecError):
         if when is not make.FALSE:
-            schedule = Schedule(tile=(32, 32, natural_depth(problem) // 2), mma=ON_WARPS, stages=2, threads=_TWO_WARPS)
+            schedule = replace(on_warps((32, 32, natural_depth(problem) // 2), warps=2), stages=2)
             return [replace(plan_tiling(problem, schedule, target), when=when, rank=-1)]
     return []
 

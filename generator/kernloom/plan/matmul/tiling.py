@@ -26,12 +26,17 @@ from kernloom.plan.operands import (
 from kernloom.plan.sinks.matrix import MatrixSink
 from kernloom.plan.sinks.row_fold import FOLDED_COLUMNS
 from kernloom.plan.structs import round_up
-from kernloom.spec.model import MmaShape, Schedule
+from kernloom.spec.model import MmaShape, Schedule, Text
 
 KEYS = "mma tile stages cluster split_k tensor_maps threads strip pingpong swap defer fast_accumulation"
 FP8_TERMS = 128  # the most that an fp8 sum may stay in the tensor cores
-ON_WARPS = MmaShape(None, "mma", None, None, None, None, Schedule().at)
 _ISSUERS = {"wgmma": (Issuer.THREAD, Issuer.WARP), "mma": (Issuer.BLOCK,)}
+
+
+def on_warps(tile: tuple[int, int, int], warps: int) -> Schedule:
+    """For mma.sync, on any architecture."""
+    at = Schedule().at
+    return Schedule(tile=tile, mma=MmaShape(None, "mma", None, None, None, None, at), threads=Text(str(32 * warps), at))
 
 
 def _promotes(total: Sum, schedule: Schedule) -> bool:
