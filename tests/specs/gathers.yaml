@@ -14,10 +14,12 @@ kernels:
     compute: y[b, m, n] = sum(x[b, picks[b, m] // 2, k] * w[words[n], k] for k in range(K))
 
   gathered_for_narrow_experts:
-    inputs: {x: "bf16[T, K]", w: "i4[E, N, K]", token: "i32[M]", ends: "i32[E]"}
+    inputs: {x: "bf16[T, K]", w: "i4[E, N, K]", scale: "bf16[E, N]", token: "i32[M]", ends: "i32[E]"}
     outputs: {y: "f32[M, N]"}
     requires: [M <= 512 * E]
-    compute: y[m, n] = sum(x[token[m], k] * w[segment(ends, m), n, k] for k in range(K))
+    compute: |
+      weight[e, n, k] = bf16(w[e, n, k] * scale[e, n])
+      y[m, n] = sum(x[token[m], k] * weight[segment(ends, m), n, k] for k in range(K))
 
   gathered_by_two_indices:
     inputs: {x: "f16[V, K]", w: "f16[K, N]", word: "i32[B, T]"}

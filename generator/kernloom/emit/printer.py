@@ -1,5 +1,6 @@
 """Prints expressions as C++, for kernels and launchers alike."""
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -65,6 +66,13 @@ class Printer:
         """With `guards_all`, indices may lie past their extents. `members` lanes share the terms of an outer loop."""
         self.facts, self.width, self.guards_all, self.members = facts, width, guards_all, members
         self.count = 0
+        self.never_branches = False
+
+    def without_branches(self) -> "Printer":
+        """Works out both sides of an `if`, so that neighbouring elements share their loads and hide their waits."""
+        printer = copy.copy(self)
+        printer.never_branches = True
+        return printer
 
     def inline(self, expr: Expr, bind: Mapping[str, str] | None = None) -> str:
         """One C++ expression, for what is small."""
@@ -140,6 +148,8 @@ class Printer:
                 return f"{vectors}[{position}]" if len(args) == 2 else f"pick({position}, {vectors})"
             case Form.SEGMENT:
                 return f"{local(expr.tensor.name)}.segment({listed})"
+            case Form.SELECT if self.never_branches and expr.dtype is F32:
+                return f"ptx::select({listed})"
             case Form.SELECT:
                 return f"{'i64' * (expr.dtype is I64)}({args[0]} ? {args[1]} : {args[2]})"
             case Form.CAST:

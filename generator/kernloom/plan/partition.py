@@ -49,7 +49,10 @@ def partition(statements: Sequence[Statement], target: Target) -> Partition:
     graph = Graph(with_staged_scatters(statements, target))
     graph = Graph(with_snapshots(graph.statements, racing(graph.statements), target))
     usual = _partition(graph, target)
-    if target.is_plain or any(shortcut.when is not make.TRUE for shortcut in usual.shortcuts):
+    repeats_a_convolution = any(
+        launch.problem.family == "convolution" for each in usual.shortcuts for launch in each.launches
+    )
+    if target.is_plain or repeats_a_convolution:
         return usual
     if not (converted := target.arch.hopper and _converted(graph, replace(target, converts=True))):
         return replace(usual, shortcuts=[*usual.shortcuts, *_with_positive_divisors(graph, usual.launches, target)])
@@ -120,7 +123,7 @@ def _with_sized_groups(cut: Cut, target: Target) -> list[Shortcut]:
     launches = _finished(with_folds(sized, target), target)
     products = [launch.problem for launch in launches if isinstance(launch.problem, MatmulProblem)]
     needs = make.conjunction([sized.needs, *(product.group_needs(target) for product in products)])
-    return [Shortcut(launches, needs=needs)]
+    return [Shortcut(launches, make.conjunction(product.fills_large_tiles(target) for product in products), needs)]
 
 
 def _better(usual: list[Statement], leaner: list[Statement], allowed: float, target: Target) -> list[Statement]:

@@ -14,6 +14,7 @@ from kernloom.language.sizes import condition_of
 from kernloom.language.tree import Expr, Statement, find
 from kernloom.limits import MAX_AXES
 from kernloom.plan.aliases import aliases_of
+from kernloom.plan.convolution.menu import ConvolutionProblem
 from kernloom.plan.cuda import plan_body
 from kernloom.plan.families import HEAVIEST_FIRST, Launch, Problem, fit
 from kernloom.plan.fusion import expressions_of
@@ -196,7 +197,9 @@ class _VariantPlanner:
         portions: list[Portions] = []
         if any(launch.problem.family == "convolution" for launch in launches):  # its sums can dwarf the tensors
             stores = [store for launch in launches for store in launch.problem.stores]
-            portions = [each for each in portions_of(stores, self.program, conditions) if each.scratch]
+            problems = (launch.problem for launch in launches)
+            weights = [each.layer.convolution.weight for each in problems if isinstance(each, ConvolutionProblem)]
+            portions = [each for each in portions_of(stores, weights, self.program, conditions) if each.scratch]
         return Option(family="sequence", template="", name="", prelude=steps, portions=portions)
 
     def add(self, schedule: Schedule) -> None:

@@ -18,21 +18,24 @@ class Portions:
     axes: dict[str, int]  # of the arguments that have one of this size
     granule: int  # a portion starts at a multiple of this, which keeps rows aligned
     scratch: tuple[Tensor, ...]  # that shrinks with it
+    has_own_weights: bool  # of a convolution, so each portion must lay them out anew
 
 
-def portions_of(statements: Sequence[Statement], program: Program, conditions: Sequence[Expr]) -> list[Portions]:
+def portions_of(
+    statements: Sequence[Statement], weights: Sequence[Expr], program: Program, conditions: Sequence[Expr]
+) -> list[Portions]:
     """Outermost first. A size in any of the `conditions` is left whole, since a portion might not meet them."""
     tested = find(Form.SIZE, *conditions, *(condition for _, condition in program.requires))
     if program.accumulators:
         return []
     return [
-        _along(size, statements, program)
+        _along(size, statements, weights, program)
         for size in dict.fromkeys(statements[-1].target.shape)
         if size.op is Form.SIZE and size not in tested and all(_is_parallel(each, size) for each in statements)
     ]
 
 
-def _along(size: Expr, statements: Sequence[Statement], program: Program) -> Portions:
+def _along(size: Expr, statements: Sequence[Statement], weights: Sequence[Expr], program: Program) -> Portions:
     stored = {each.target.name: each.target for each in statements if each.target.role is Role.INTERMEDIATE}
     arguments = [tensor for tensor in program.tensors.values() if size in tensor.shape]
     along_rows = [tensor for tensor in arguments if tensor.shape[-1] is size]
@@ -41,6 +44,7 @@ def _along(size: Expr, statements: Sequence[Statement], program: Program) -> Por
         {tensor.name: tensor.shape.index(size) for tensor in arguments},
         max((_VECTOR_BITS // tensor.dtype.bits for tensor in along_rows), default=1),
         tuple(tensor for tensor in stored.values() if size in tensor.shape),
+        any(size in read.tensor.shape for read in accesses(*weights)),
     )
 
 

@@ -98,10 +98,14 @@ KL_DEVICE void read_along(Computed<T> (&values)[Count], const Tensor<T, Rank>& t
   const i64 start = integer::clamp<i64>(at[Axis], -Step * Count, tensor.shape[Axis]);
   const i32 first = within_reach(-start), end = has_line ? within_reach(tensor.shape[Axis] - start) : 0;
   Place<T> place = tensor.place(true, subscripts...);
-  KL_UNROLL for (int i = 0; i < Count; ++i, place.address += Step * tensor.stride[Axis]) {
-    place.valid = first <= Step * i && Step * i < end;
-    values[i] = tensor.template load<1>(place)[0];
-  }
+  const auto read = [&](bool are_all_inside) KL_LAMBDA {
+    KL_UNROLL for (int i = 0; i < Count; ++i, place.address += Step * tensor.stride[Axis]) {
+      place.valid = are_all_inside || (first <= Step * i && Step * i < end);
+      values[i] = tensor.template load<1>(place)[0];
+    }
+  };
+  if (first == 0 && end > Step * (Count - 1)) read(true);
+  else read(false);
 }
 
 // Asks L2 for a sector every `LineStep` lines and `TermStep` terms. `Threads` neighbours share the work.

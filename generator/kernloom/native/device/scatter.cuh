@@ -5,27 +5,35 @@
 
 namespace kernloom {
 
-// Two neighbouring lanes each hold a pair, and another 8 columns on. Afterwards each holds four columns in a row.
-struct TradedPairs {
-  f32 values[4];
-  int shift;  // from the column of the lane's second pair to that of these
+// Of each 16 columns, two neighbouring lanes hold two pairs each. They trade one, and each then has four columns in a row.
+struct ScatteredRow {
+  f32* first;  // the lane's first four
+  i64 stride;
+  i32 columns_left;
+  bool takes_vectors;
 
-  KL_DEVICE explicit TradedPairs(const f32 (&pairs)[4]) : shift(lane_index() % 2 ? -2 : -8) {
-    const bool is_odd = lane_index() % 2;
-    KL_UNROLL for (int i = 0; i < 2; ++i) {
-      const f32 received = shuffle_xor(is_odd ? pairs[i] : pairs[2 + i], 1);
-      values[i] = is_odd ? received : pairs[i];
-      values[2 + i] = is_odd ? pairs[2 + i] : received;
-    }
+  // `column` is that of the lane's first pair, and `end` is 0 for a row that does not exist.
+  template <int Rank, class... Index> KL_DEVICE void open(const Tensor<f32, Rank>& tensor, i32 column, i32 end, Index... row) {
+    column += lane_index() % 2 * 6;
+    const Place<f32> place = tensor.place_if_inside(true, row..., column);
+    first = place.address, stride = tensor.stride[Rank - 1];
+    columns_left = place.valid ? i32(smaller<i64>(end, tensor.shape[Rank - 1])) - column : 0;
+    takes_vectors = stride == 1 && reinterpret_cast<uintptr_t>(first) % 16 == 0;
   }
 
-  // Only the first `count` exist.
-  template <int Rank, class... Index> KL_DEVICE void add_to(const Tensor<f32, Rank>& tensor, i32 count, i64 column, Index... row) const {
-    const Place<f32> first = tensor.template place_if_inside<4>(count >= 4 && column + 3 < tensor.shape[Rank - 1], row..., column);
-    if (first.valid && tensor.stride[Rank - 1] == 1 && reinterpret_cast<uintptr_t>(first.address) % 16 == 0) return first.add(values);
-    KL_ROLLED for (int i = 0; i < smaller(count, 4); ++i) {
-      const f32 value[] = {i == 0 ? values[0] : i == 1 ? values[1] : i == 2 ? values[2] : values[3]};
-      tensor.place_if_inside(true, row..., column + i).add(value);
+  // `offset` is a multiple of 16.
+  KL_DEVICE void add(int offset, const f32 (&pairs)[4]) const {
+    const bool is_odd = lane_index() % 2;
+    f32 values[4];
+    KL_UNROLL for (int i = 0; i < 2; ++i) {
+      const f32 received = shuffle_xor(ptx::select(is_odd, pairs[i], pairs[2 + i]), 1);
+      values[i] = ptx::select(is_odd, received, pairs[i]);
+      values[2 + i] = ptx::select(is_odd, pairs[2 + i], received);
+    }
+    if (takes_vectors && offset + 4 <= columns_left) return atomic_add_four(first + offset, values);
+    KL_ROLLED for (int i = offset; i < smaller(offset + 4, columns_left); ++i) {
+      atomic_add(first + i * stride, values[0]);
+      values[0] = values[1], values[1] = values[2], values[2] = values[3];
     }
   }
 };

@@ -49,27 +49,31 @@ template <int Rows, int Columns> struct DenseTiles : TileOrder {
 };
 
 // Rows are cut into groups by `ends`; those past the last end form one more group. Indices must be asked in order.
-// With `Stubs`, a group's last tiles cost less if they are at most half full. They are then counted apart from the others
+// With `Stubs` and `deals_stubs`, a group's last tiles cost less if they are at most half full. They are then counted apart from the others
 // and dealt from the last block down, so that no block gets more than its share. In a long run they are dealt in pairs.
-template <int Rows, int Columns, bool Stubs, class End, int Cluster> struct GroupedTiles {
+// With `Passes`, all groups are walked for `pass_columns` of the columns, and then for the next.
+template <int Rows, int Columns, bool Stubs, class End, int Cluster, bool Passes = false> struct GroupedTiles {
   const Tensor<End, 1>& ends;
   i32 rows, columns;
   u32 height;  // of a strip
+  bool deals_stubs = false;
+  i32 pass_columns = 0, first_column = 0;
   i32 group = -1, start = 0, end = 0;
   u32 first = 0;  // the index of this group's first whole tile
   u32 stub = (gridDim.x - 1 - blockIdx.x) / Cluster << pairs_stubs();  // this block's next, counted from this group's first
   u32 second = 0;  // 1 at the second stub of a pair
 
-  KL_DEVICE u32 down() const { return (end - start + (Stubs ? Rows / 2 : Rows) - 1) / Rows; }
-  KL_DEVICE u32 across() const { return ceil_div<u32>(columns, Columns); }
-  KL_DEVICE u32 pairs_stubs() const { return u32(rows) / Rows * across() >= 2 * gridDim.x; }
+  KL_DEVICE u32 down() const { return (end - start + (Stubs && deals_stubs ? Rows / 2 : Rows) - 1) / Rows; }
+  KL_DEVICE u32 across() const { return ceil_div<u32>(Passes ? smaller(columns - first_column, pass_columns) : columns, Columns); }
+  KL_DEVICE u32 pairs_stubs() const { return u32(rows) / Rows * ceil_div<u32>(columns, Columns) >= 2 * gridDim.x; }
   KL_DEVICE u32 stubs() const { return Stubs && down() * Rows < u32(end - start) ? across() : 0; }
   KL_DEVICE bool at_stub() const { return stub < stubs(); }
 
   KL_DEVICE bool has(u32 index) {
     while (!at_stub() && index - first >= down() * across()) {
-      if (end == rows) return false;
+      if (end == rows && (!Passes || columns - first_column <= pass_columns)) return false;
       first += down() * across(), stub -= stubs();
+      if (Passes && end == rows) first_column += pass_columns, group = -1, end = 0;
       start = end;
       ++group;
       end = group < ends.shape[0] ? i32(integer::clamp<i64>(ends.at(group), start, rows)) : rows;
@@ -85,11 +89,11 @@ template <int Rows, int Columns, bool Stubs, class End, int Cluster> struct Grou
   }
 
   KL_DEVICE Tile at(u32 index) const {
-    if (at_stub()) return {start + i32(down()) * Rows, i32(stub) * Columns, end, u32(group)};
+    if (at_stub()) return {start + i32(down()) * Rows, first_column + i32(stub) * Columns, end, u32(group)};
     index -= first;
     const u32 strip = take_quotient(index, height * across());
     const u32 column = take_quotient(index, smaller(height, down() - strip * height));
-    return {start + i32(strip * height + index) * Rows, i32(walked_column(strip, column, across())) * Columns, end, u32(group)};
+    return {start + i32(strip * height + index) * Rows, first_column + i32(walked_column(strip, column, across())) * Columns, end, u32(group)};
   }
 };
 

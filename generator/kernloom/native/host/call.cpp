@@ -120,6 +120,8 @@ struct Call::Allocation {
   u64 bytes;
   Allocation* next;
   bool is_for_portion, is_spare = false;
+  const void* owner = nullptr;  // if it holds weights
+  u64 weights_changed = 0;
 };
 
 Call::Call(const Kernel& kernel, const kernloom_tensor* const* tensors, Array* storage, void* stream, Steering steering)
@@ -140,12 +142,15 @@ void Call::note_schedule(const char* name) {
   strcat(strcat(schedule_text, schedule_text[0] ? ", " : ""), name);
 }
 
-void* Call::allocate(u64 bytes) {
+Call::Allocation& Call::allocate(u64 bytes) {
   Allocation* spare = nullptr;
   for (Allocation* each = allocations_; each; each = each->next) {
     if (each->is_spare && each->bytes >= bytes && (!spare || each->bytes <= spare->bytes)) spare = each;
   }
-  if (spare) return spare->is_spare = false, spare->data;
+  if (spare) {
+    spare->is_spare = false, spare->owner = nullptr;
+    return *spare;
+  }
   const Allocator* allocator = steering_.allocator;
   void* data = steering_.workspace ? steering_.workspace->take(bytes)
                : allocator         ? allocator->allocate(allocator->context, bytes)
@@ -153,11 +158,13 @@ void* Call::allocate(u64 bytes) {
   if (!data) fail(KERNLOOM_FAILED, "allocating scratch memory of %llu bytes failed", (unsigned long long)bytes);
   driver::expose({uintptr_t(data), uintptr_t(data) + bytes, true, "scratch memory"});
   allocations_ = new Allocation{data, bytes, allocations_, open_portions_ > 0};
-  return data;
+  return *allocations_;
 }
 
 void Call::spare_scratch_of_portion() {
-  for (Allocation* each = allocations_; each; each = each->next) each->is_spare = each->is_for_portion;
+  for (Allocation* each = allocations_; each; each = each->next) {
+    each->is_spare = each->is_for_portion && !(each->owner && each->weights_changed == weights_changed_);
+  }
 }
 
 f64 Call::tensor_bytes() const {
@@ -175,9 +182,18 @@ f64 Call::tensor_bytes() const {
 void* Call::scratch_bytes(i64 bytes, bool zeroed) {
   if (bytes == 0) return nullptr;
   bytes = ceil_div<i64>(bytes, 16) * 16;
-  void* data = allocate(bytes);
+  void* data = allocate(bytes).data;
   if (zeroed && !only_counts()) driver::fill_with_zeros(data, bytes, stream_);
   return data;
+}
+
+void* Call::scratch_for_weights(const void* owner, i64 bytes, bool& is_filled) {
+  Allocation* own = allocations_;
+  while (own && !(own->owner == owner && own->weights_changed == weights_changed_)) own = own->next;
+  is_filled = own;
+  if (!own) own = &allocate(ceil_div<i64>(larger<i64>(bytes, 1), 16) * 16);
+  own->owner = owner, own->weights_changed = weights_changed_;
+  return own->data;
 }
 
 Array Call::scratch(int element_bytes, bool packed, List<i64> shape, Scratch kind) {

@@ -131,6 +131,8 @@ class Call {
   void note_schedule(const char* name);
 
   void* scratch_bytes(i64 bytes, bool zeroed = false);
+  // For what `owner` makes of a convolution's weights. It `is_filled` if an earlier portion had the same weights and sizes.
+  void* scratch_for_weights(const void* owner, i64 bytes, bool& is_filled);
   Array scratch(int element_bytes, bool packed, List<i64> shape, Scratch kind = Scratch::padded);
   // A gradient that the caller left out gets scratch memory, which is zeros if it is read.
   void stand_in(int index, int element_bytes, List<i64> shape);
@@ -145,7 +147,7 @@ class Call {
  private:
   friend class Portions;
   struct Allocation;
-  void* allocate(u64 bytes);
+  Allocation& allocate(u64 bytes);
   void spare_scratch_of_portion();
   f64 tensor_bytes() const;
   void launch_packed(Function& function, const Launch& geometry, void** arguments);
@@ -170,6 +172,7 @@ class Call {
   const Device* device_ = nullptr;
   bool switched_ = false;
   int open_portions_ = 0;
+  u64 weights_changed_ = 0;  // times, from one portion to the next
   bool is_repeating_ = false;  // its launches, for another portion
   Allocation* allocations_ = nullptr;
   uintptr_t next_stand_in_ = uintptr_t(1) << 61;  // the address for a tensor that has none while the call only counts

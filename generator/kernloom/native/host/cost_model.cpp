@@ -6,9 +6,12 @@ namespace kernloom::host {
 namespace {
 
 // Not fitted: a multiprocessor's 128 lanes, busy for 70% of the time.
-constexpr f64 per_conversion_operation = 0.64e-5;
+constexpr f64 per_conversion_operation = 0.64e-5, per_converted_stage = 0.1;
 
-constexpr f64 joining_start = 2.5;  // not fitted: a small launch after a product
+constexpr f64 joining_start = 1;  // not fitted: what a small launch adds, beyond what every product spends on starting
+
+constexpr i64 least_tiles_for_stubs = 4;
+constexpr f64 most_scattered_bytes = 8 << 20;  // that L2 keeps while the matrices stream through it
 
 // The tiles in the cluster of a split sum, and what its fetches then cost.
 struct Sharing {
@@ -63,7 +66,8 @@ Estimate work_out(const Device& device, const Product& product, const Tiling& ti
 
   const f64 idle_multiply = tiling.rows * (width + mma_overhead_columns) * step_bytes * per_product_byte *
                             (1 + short_tile_penalty * (tiling.rows == 64) + tall_tile_penalty * (tiling.rows == 256));
-  const f64 converting = tiling.rows * tiling.depth * tiling.conversion_operations * per_conversion_operation;
+  const f64 conversions = tiling.rows * tiling.depth * tiling.conversion_operations;
+  const f64 converting = conversions ? conversions * per_conversion_operation + per_converted_stage : 0;
   const f64 receive = (rows + columns) * step_bytes * per_byte_into_a_block;
   const f64 fetched = (rows / tiling.cluster_columns + columns / tiling.cluster_rows) * step_bytes * (1 + off_lines_penalty * product.off_lines);
 
@@ -99,6 +103,8 @@ Estimate work_out(const Device& device, const Product& product, const Tiling& ti
   const bool fits_one_wave = product.groups == 1 && down * across * cluster <= device.multiprocessors;
   best.strip = tiling.strip ? tiling.strip : strip_for(product, tiling, best.abreast, fits_one_wave);
   // Blocks that start early land wherever there is room, and then neighbours no longer share their reads.
+  // Stubs put the blocks out of step. Where few tiles share a group's matrix, each would then read it from memory.
+  best.deals_stubs = product.rows >= least_tiles_for_stubs * tiling.rows * product.groups;
   best.hands_over = best.splits > 1 || smaller(down, across) <= 2;
   return best;
 }
@@ -115,6 +121,15 @@ f64 microseconds_in_slices(const Device& device, const Product& slices, List<con
   f64 least = HUGE_VAL;
   for (const Tiling* tiling : tilings) least = smaller(least, estimator.estimate(*tiling).microseconds);
   return least + joining_start + 4.0 * slices.batches * slices.rows * slices.columns * per_byte_from_memory;
+}
+
+i32 columns_of_a_pass(const Product& product, const Tiling& tiling, i64 target_bytes) {
+  const i64 tile = tiling.columns * tiling.cluster_columns, across = ceil_div(product.columns, tile);
+  const i64 fitting = larger<i64>(i64(f64(across) * smaller(most_scattered_bytes / f64(target_bytes), 1.0)), 1);
+  const i64 passes = ceil_div(across, fitting);
+  // Each pass reads the left operand again. An addition that misses L2 reads and writes its 4 bytes.
+  const bool pays = f64(passes) * f64(product.depth) * tiling.operand_bytes < 8.0 * f64(product.columns);
+  return i32(pays && passes > 1 ? ceil_div(across, passes) * tile : product.columns);
 }
 
 TileOrder tile_order(const Product& product, const Tiling& tiling, u32 strip) {

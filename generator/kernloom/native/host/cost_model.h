@@ -41,6 +41,7 @@ struct Estimate {
   u64 a_policy, b_policy;  // for L2
   u32 strip;
   bool hands_over;  // the next kernel may start under the last epilogue
+  bool deals_stubs;  // see GroupedTiles
 };
 
 // Every call asks about some twenty tilings, so each thread remembers its recent answers.
@@ -67,6 +68,9 @@ class Estimator {
 
 // Of a product whose first batch axis shares out its sum, and of the launch that adds those slices up.
 f64 microseconds_in_slices(const Device& device, const Product& slices, List<const Tiling*> tilings);
+
+// A grouped product that adds its rows into a large tensor takes so many of its columns at a time, through all groups.
+i32 columns_of_a_pass(const Product& product, const Tiling& tiling, i64 target_bytes);
 
 TileOrder tile_order(const Product& product, const Tiling& tiling, u32 strip);
 

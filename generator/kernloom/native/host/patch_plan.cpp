@@ -271,12 +271,12 @@ const PatchPlan& plan_patches(const Device& device, const Convolution& convoluti
   return answer.plan;
 }
 
-Patches allocate_patches(Call& call, const PatchPlan& plan, const PatchLimits& limits) {
+Patches allocate_patches(Call& call, const PatchPlan& plan, const PatchLimits& limits, bool& is_written) {
   Patches patches = plan.patches;
   i64 counts = i64(patches.outer_phases.divisor) * patches.fills;
   for (const int phases : limits.inner_phases) counts *= larger(phases, 1);
   const i64 program_bytes = plan.program_blocks * limits.stage_bytes;
-  patches.program = static_cast<u8*>(call.scratch_bytes(program_bytes + 4 * counts));
+  patches.program = static_cast<u8*>(call.scratch_for_weights(&limits, program_bytes + 4 * counts, is_written));
   patches.step_counts = reinterpret_cast<u32*>(patches.program + program_bytes);
   return patches;
 }

@@ -41,8 +41,8 @@ struct PatchPlan : PatchEstimate {
 // The limits must have static storage. The answer lasts until the next question.
 const PatchPlan& plan_patches(const Device& device, const Convolution& convolution, const PatchLimits& limits);
 
-// With scratch memory for its program.
-Patches allocate_patches(Call& call, const PatchPlan& plan, const PatchLimits& limits);
+// With scratch memory for its program, which an earlier portion of the call may have written.
+Patches allocate_patches(Call& call, const PatchPlan& plan, const PatchLimits& limits, bool& is_written);
 
 PassShape pass_shape(const Patches& patches, const PatchLimits& limits, List<int> windows);
 

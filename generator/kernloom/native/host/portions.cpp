@@ -15,8 +15,10 @@ f64 scratch_size(int element_bytes, List<i64> shape) {
   return rows * __builtin_ceil(row_bytes / 16) * 16;
 }
 
-Portions::Portions(Call& call, [[maybe_unused]] const char* size, i64 extent, i64 granule, const List<TensorAxis>& axes, f64 bytes)
-    : call_(call), axes_(axes), extent_(extent), longest_(extent), current_(extent), was_repeating_(call.is_repeating_) {
+Portions::Portions(Call& call, [[maybe_unused]] const char* size, i64 extent, i64 granule, const List<TensorAxis>& axes, f64 bytes,
+                   bool has_own_weights)
+    : call_(call), axes_(axes), extent_(extent), longest_(extent), current_(extent), has_own_weights_(has_own_weights),
+      was_repeating_(call.is_repeating_) {
   ++call.open_portions_;
   const f64 room = share * larger(call.tensor_bytes(), least_bytes * call.device().multiprocessors);
   if (bytes <= room || extent <= granule) return;
@@ -33,14 +35,14 @@ Portions::~Portions() {
 
 bool Portions::next() {
   const i64 start = has_begun_ ? start_ + current_ : 0;
+  if (has_begun_ && start >= extent_) return false;
+  move_to(start, smaller(longest_, extent_ - start));
   if (has_begun_) {
-    if (start >= extent_) return false;
     call_.spare_scratch_of_portion();
     call_.is_repeating_ = true;
     KL_WITNESS(repeats());
   }
   has_begun_ = true;
-  move_to(start, smaller(longest_, extent_ - start));
   return true;
 }
 
@@ -51,6 +53,7 @@ void Portions::move_to(i64 start, i64 length) {
     array.data = reinterpret_cast<void*>(uintptr_t(array.data) + steps * array.strides[axis] * array.element_bytes);
     array.shape[axis] = length;
   }
+  call_.weights_changed_ += length != current_ || (has_own_weights_ && start != start_);
   start_ = start, current_ = length;
 }
 

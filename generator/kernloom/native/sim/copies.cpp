@@ -3,6 +3,8 @@
 #include <kernloom/sim/state.h>
 #include <string.h>
 
+#include <utility>
+
 namespace kernloom::sim {
 namespace {
 
@@ -104,6 +106,19 @@ void copy_async(u32 to, const void* from, int bytes) {
     if (bytes) memcpy(piece, from, bytes);
     count_in_flight(block.incoming, to, 16, -1);
   });
+}
+
+// It arrives now, and holds the phase open as bytes would.
+void arrive_after_copies(u32 barrier) {
+  Block& block = *machine.current->block;
+  Groups copies = std::exchange(machine.current->copies, {});
+  commit(copies);
+  barrier_arrive(barrier, -1, 16);
+  const Work land = [&block, copies, barrier]() mutable {
+    wait(copies, 0);
+    credit_bytes(block, barrier, 16);
+  };
+  machine.late ? machine.in_flight.push_back(land) : land();
 }
 
 void copy_commit() { commit(machine.current->copies); }

@@ -33,6 +33,7 @@ void barrier_wait(u32 barrier, u32 parity);
 void send_word(u32 address, u32 barrier, int rank, u32 word);
 
 void copy_async(u32 to, const void* from, int bytes);
+void arrive_after_copies(u32 barrier);
 void copy_commit();
 void copy_wait(int pending);
 void bulk_load(u32 to, const void* from, int bytes, u32 barrier);

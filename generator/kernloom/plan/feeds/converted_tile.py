@@ -57,10 +57,9 @@ class ConvertedTile(TmaTile):
             depth=request.tile.depth,
             block=math.gcd(request.tile.depth, *known),
         )
+        box = replace(narrow.box, l2_promotion=256)  # it is read once, so memory should send ahead
         helpers = block_values, TermValues(f"{request.name}_terms", conversion, {}, 0, request.tile.depth)
-        feed = cls(
-            request.name, narrow.request, narrow.box, False, False, conversion, request.tile, [], terms, *helpers
-        )
+        feed = cls(request.name, narrow.request, box, False, False, conversion, request.tile, [], terms, *helpers)
         value = _of_variables(unrounded(whole, request.tile.dtype), conversion, request.name)
         return with_block_values(feed, approximated([value], []))
 

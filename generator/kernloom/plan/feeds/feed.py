@@ -14,6 +14,7 @@ class Issuer(Enum):
 
     THREAD = "one thread, whose copies count their bytes on the stage's barrier"
     WARP = "a spare warp, which then arrives at the stage's barrier"
+    WARPS = "all spare warps together, whose cp.async copies arrive at the stage's barrier as they land"
     BLOCK = "the multiplying threads themselves, whose cp.async copies are waited for in groups"
 
 

@@ -15,15 +15,12 @@ class GatheredTile(TileFeed):
     template = "feeds/gathered_tile"
     engine = "cp.async, through its index"
     issuer = Issuer.BLOCK
+    threads = "Config::threads"  # that copy, in C++
     gather: Gather
 
     @classmethod
     def plan(cls, request: TileRequest) -> Self | None:
         return cls(request.name, request, request.gather) if request.gather else None
-
-    @property
-    def by_a_warp(self) -> bool:
-        return self.issuer is Issuer.WARP
 
     @property
     def parameters(self) -> list[Parameter]:
@@ -39,7 +36,6 @@ class GatheredTile(TileFeed):
 
 
 @dataclass(frozen=True)
-class GatheredByAWarp(GatheredTile):
-    """For wgmma. A spare warp waits for its own copies."""
-
-    issuer = Issuer.WARP
+class GatheredForWarpgroups(GatheredTile):
+    issuer = Issuer.WARPS
+    threads = "32 * Config::spare_warps"

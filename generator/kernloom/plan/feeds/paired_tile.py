@@ -13,6 +13,7 @@ from kernloom.plan.conversion import Conversion
 from kernloom.plan.factors import holds_exactly, unwidened
 from kernloom.plan.feeds.converted_tile import ConvertedTile, unrounded, with_block_values, without_guard
 from kernloom.plan.feeds.tile import TileRequest
+from kernloom.plan.fusion import approximated
 
 _LEAST_BF16_EXPONENT = -133
 _ONE, _ZERO = make.const(1, F32), make.const(0, F32)
@@ -40,7 +41,9 @@ class PairedTile(ConvertedTile):
         if bias is None or any(map(conversion.changes_with_each_term, (bias, scale, addend))):
             return None
         general = super().plan(request)
-        return general and replace(with_block_values(general, [bias, scale, addend]), level_type=level_type)
+        return general and replace(
+            with_block_values(general, approximated([bias, scale, addend], [])), level_type=level_type
+        )
 
     @property
     def is_scaled(self) -> bool:

@@ -8,7 +8,7 @@ from kernloom.plan.feeds.copied_window import CopiedWindow
 from kernloom.plan.feeds.direct_scales import DirectScales
 from kernloom.plan.feeds.feed import Feed, Request
 from kernloom.plan.feeds.gathered_rows import GatheredRows
-from kernloom.plan.feeds.gathered_tile import GatheredByAWarp, GatheredTile
+from kernloom.plan.feeds.gathered_tile import GatheredForWarpgroups, GatheredTile
 from kernloom.plan.feeds.paired_tile import PairedTile
 from kernloom.plan.feeds.staged_scales import StagedScales
 from kernloom.plan.feeds.strided_rows import StridedRows
@@ -18,7 +18,7 @@ from kernloom.plan.feeds.tma_window import TmaWindow
 FEEDS: tuple[type[Feed], ...] = (
     PairedTile,
     ConvertedTile,
-    GatheredByAWarp,
+    GatheredForWarpgroups,
     GatheredTile,
     TmaWindow,
     CopiedWindow,

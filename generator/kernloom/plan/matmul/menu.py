@@ -32,28 +32,34 @@ _COARSE = ((64, 256), (64, 128))
 _FINE_SWAPPED = ((64, 32), (128, 96), (128, 144), (128, 176), (128, 208), (192, 160), (256, 160))
 _COARSE_SWAPPED = ((64, 16), (64, 32), (128, 32))
 # The converted operand gives the rows.
-_CONVERTED = ((128, 16), (64, 16), (128, 32), (128, 64), (64, 128), (128, 128), (128, 256))
+_CONVERTED = ((128, 16), (256, 16), (64, 16), (128, 32), (128, 64), (64, 128), (128, 128), (128, 256))
 _LEAST_TINY_PRODUCTS, _MOST_TINY_ELEMENTS = 512, 8192
+_MOST_FEW_ROWS, _LEAST_ELEMENTS = 64, 1 << 20
+_MOST_GATHERED_ROWS = 128
 _MOST_BLOCK_VALUES = 512  # in a stage. A spare warp holds them in registers
 
 
 def _converted_tilings(problem: Matmul, target: Target) -> Iterator[Option]:
-    """Each is as deep as its registers allow, up to 128 bytes of each line's narrow data."""
+    """Each is as deep as shared memory allows, up to 128 bytes of each line's data."""
     swap, natural = any(total.b.conversion for total in problem.sums), natural_depth(problem)
     conversions = (operand.conversion for total in problem.sums for operand in (total.a, total.b))
-    conversion = max(filter(None, conversions), key=lambda each: each.bits)
+    bits = max(each.bits for each in filter(None, conversions))
     promotes = any(total.block or total.a.dtype in FP8 for total in problem.sums)
     widest = 16 if not problem.columns else 128 if promotes else 256
-    for rows, columns in (shape for shape in _CONVERTED if shape[1] <= widest):
+    for rows, columns in (shape for shape in _CONVERTED if shape[1] <= widest and (shape[0] <= 128 or bits < 8)):
         width = columns * len(problem.sums)
-        deepest = natural * (4 if width <= 32 else 2 if width <= 128 else 1)
+        # Whole bytes against few rows wait only for memory, which gives long runs fastest.
+        is_streamed = bits == 8 and (rows, width) == (128, 16) and not promotes
+        deepest = natural * (8 if is_streamed else 4 if width <= 32 else 2 if width <= 128 else 1)
         fitting = []
-        for depth in (natural * 4, natural * 2, natural):
-            if depth == natural or (depth <= deepest and depth * conversion.bits <= 1024):
+        for depth in (natural * 8, natural * 4, natural * 2, natural):
+            if depth == natural or (depth <= deepest and (is_streamed or depth * bits <= 1024)):
                 with suppress(SpecError):
-                    schedule = Schedule(tile=(rows, columns, depth), swap=swap, defer=False)
+                    threads = Text(str(128 + 2 * rows), Schedule().at)
+                    schedule = Schedule(tile=(rows, columns, depth), swap=swap, defer=False, threads=threads)
                     fitting.append(plan_tiling(problem, schedule, target, may_split=True))
-        yield from ([each for each in fitting if _block_values(each) <= _MOST_BLOCK_VALUES] or fitting[-1:])[:1]
+        most_values = max(_MOST_BLOCK_VALUES, 4 * rows)
+        yield from ([each for each in fitting if _block_values(each) <= most_values] or fitting[-1:])[:1]
 
 
 def _block_values(option: MatmulOption) -> int:
@@ -79,13 +85,12 @@ def _hopper_menu(problem: Matmul) -> Iterator[Schedule]:
     yield from (tiling(*shape) for shape in (*_GENERAL, *(_FINE if any_width and is_brief else _COARSE)))
     if promotes and share == 1 and not problem.group:
         yield from (tiling(*shape) for shape in _FINE_PROMOTED)
-    if any(store.scatters and store.adds for store in problem.stores) and not any_width:
-        yield Schedule(tile=(128, 128 // share, depth), pingpong=True)
     yield tiling(128, 256, cluster=(1, 2) if problem.group else (2, 1))
     if any_width and is_brief:
         yield tiling(256, 176, cluster=(1, 2))
     if any_width:
-        has_spare_registers = not any(store.scatters for store in problem.stores)
+        gathers = any(total.a.gather or total.b.gather for total in problem.sums)
+        has_spare_registers = not gathers and not any(store.scatters for store in problem.stores)
         yield Schedule(tile=(128, 192 if has_spare_registers else 128, depth), pingpong=True)
     if not problem.group and problem.sums[0].a.k_major:
         swapped = _FINE_SWAPPED if plain and is_brief and not problem.batch else _COARSE_SWAPPED
@@ -102,13 +107,12 @@ def _tilings_for_each_group_size(problem: Matmul, target: Target) -> Iterator[Op
     """Registers are picked by constants, so each size is a kernel of its own, and has few tiles."""
     share, depth = 1 << (len(problem.sums) - 1).bit_length(), natural_depth(problem)
     for size in GROUP_SIZES:
-        sized, options = problem.with_reduced_size(size), []
-        for rows, columns in ((128, 256 // share), (128, 128 // share), (64, max(size, 64))):
+        sized = problem.with_reduced_size(size)
+        for columns, pingpong in ((256, False), (128, True)):
             with suppress(SpecError):
-                schedule = Schedule(tile=(rows, columns, depth), defer=False)
-                options.append(plan_tiling(sized, schedule, target, may_split=rows == 64))
-        largest_and_smallest = {option.name: option for option in options[:1] + options[-1:]}
-        yield from (replace(option, name=f"{name}_by{size}") for name, option in largest_and_smallest.items())
+                schedule = Schedule(tile=(128, columns // share, depth), defer=False, pingpong=pingpong)
+                option = plan_tiling(sized, schedule, target)
+                yield replace(option, name=f"{option.name}_by{size}")
 
 
 def _tilings(problem: Matmul, target: Target) -> Iterator[Option]:
@@ -123,13 +127,13 @@ def _tilings(problem: Matmul, target: Target) -> Iterator[Option]:
             option = plan_tiling(problem, candidate, target, may_split=True)
             # A wide swapped tile would read a residual element by element, and across its rows.
             reads_across = option.swap and option.tile[1] > 96 and option.epilogue.stray_reads
-            if not reads_across and not any(map(_is_gathered_for_a_cluster, option.feeds)):
+            if not reads_across and not any(map(_is_gathered_badly, option.feeds)):
                 yield option
 
 
-def _is_gathered_for_a_cluster(feed: Feed) -> bool:
-    """Each block would fetch it all the same."""
-    return isinstance(feed, GatheredTile) and feed.request.sharers > 1
+def _is_gathered_badly(feed: Feed) -> bool:
+    """Each block of a cluster would fetch it all the same, and a spare warp has registers for only so many rows."""
+    return isinstance(feed, GatheredTile) and (feed.request.sharers > 1 or feed.request.lines > _MOST_GATHERED_ROWS)
 
 
 def _for_tiny_products(problem: Matmul, target: Target) -> list[Option]:
@@ -170,6 +174,14 @@ class MatmulProblem:
             return [next(iter(options.values())), *self._for_long_sums(target)]
         awkward = [*_for_tiny_products(self.matmul, target), *in_slices(self.matmul, target)]
         return [*options.values(), *awkward, *self._for_long_sums(target)]
+
+    def fills_large_tiles(self, target: Target) -> Expr:
+        """Whether it has enough of them, where the size of its groups leaves it no others."""
+        size, sides = self.matmul.reduced_size, (*self.matmul.batch, *self.matmul.rows, *self.matmul.columns)
+        if size is None or size.op is Form.CONST:
+            return make.TRUE
+        has_rows = make.apply(Op.LESS, _MOST_FEW_ROWS, target.facts.count(self.matmul.rows))
+        return make.conjunction([has_rows, make.apply(Op.AT_MOST, _LEAST_ELEMENTS, target.facts.count(sides))])
 
     def group_needs(self, target: Target) -> Expr:
         """The sizes of the groups that its epilogue reduces, of which some tile holds each."""

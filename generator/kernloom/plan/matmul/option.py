@@ -56,6 +56,10 @@ class Phase:
         return [feed for feed in self.feeds if feed.issuer is Issuer.WARP]
 
     @property
+    def team_feeds(self) -> list[Feed]:
+        return [feed for feed in self.feeds if feed.issuer is Issuer.WARPS]
+
+    @property
     def a_in_registers(self) -> bool:
         return self.a.source is Source.REGISTERS
 
@@ -89,7 +93,9 @@ class MatmulOption(Option):
         ends = self.problem.group.tensor if self.problem.group else None
         across = self.problem.has_grouped_columns
         stubs = ends is not None and self.warpgroups == 2 and not self.pingpong and not across
-        return Scheduler(self.warpgroups > 0, ends, across, stubs, self.cluster, self.splits[1] > 1)
+        added = (store.target for store in self.stores if store.scatters and store.adds)
+        scattered = next(added, None) if ends and self.warpgroups and not across else None
+        return Scheduler(self.warpgroups > 0, ends, across, stubs, self.cluster, self.splits[1] > 1, scattered)
 
     @property
     def feeds(self) -> list[Feed]:
@@ -122,15 +128,25 @@ class MatmulOption(Option):
         return 100 * self.epilogue.stray_reads + (8 if self.preloads else 36) * len(self.epilogue.tiles)
 
     @property
+    def has_turns(self) -> bool:
+        """Whether one spare warp has work at each stage."""
+        return any(phase.warp_feeds for phase in self.phases)
+
+    @property
+    def has_team(self) -> bool:
+        """Whether all of them have."""
+        return any(phase.team_feeds for phase in self.phases)
+
+    @property
     def spare_warps(self) -> int:
         """That run feeds. No more than the stages, or one might mistake a barrier's phase."""
-        return min(3, self.stages) if any(phase.warp_feeds for phase in self.phases) else 0
+        return min(3, self.stages) if self.has_turns or self.has_team else 0
 
     @property
     def fillers(self) -> int:
         """The arrivals that a full stage waits for. The phases share the ring, so they must agree on them."""
         (own,) = {sum(feed.arrivals for feed in phase.feeds) for phase in self.phases}
-        return 1 + 32 * bool(self.spare_warps) + own
+        return 1 + 32 * (self.has_turns + self.has_team * self.spare_warps) + own
 
     @property
     def lanes_read_stages(self) -> bool:
@@ -142,6 +158,12 @@ class MatmulOption(Option):
         """The arrivals that hand back a stage: one from each warp of the cluster, and any from this block's lanes."""
         from_a_warp = self.scheduler.cluster_size + 32 * self.lanes_read_stages
         return 4 * (1 if self.pingpong else self.warpgroups) * from_a_warp
+
+    def share_of(self, phase: Phase) -> int:
+        """The terms of a stage whose registers are filled at once."""
+        most = 4 if self.warpgroups == 4 else 8  # MMAs, each of which takes 4 registers
+        steps = phase.depth // phase.mma.k
+        return phase.mma.k * max((n for n in range(1, min(steps // 2, most) + 1) if steps % n == 0), default=1)
 
     def total_bytes(self, phases: list[Phase]) -> int:
         """Of a warp's accumulators."""
@@ -170,6 +192,7 @@ class MatmulOption(Option):
             f"Phase{phase.suffix}": {
                 "Mma": phase.mma,
                 "columns": phase.columns,
+                **({"share": self.share_of(phase)} if phase.a_in_registers else {}),
                 "place_in_inbox": self.total_bytes(self.phases[:number]),
             }
             for number, phase in enumerate(self.phases)

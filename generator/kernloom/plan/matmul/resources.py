@@ -21,7 +21,7 @@ from kernloom.plan.sinks.tma_store import TmaStore
 from kernloom.plan.structs import BARRIER, BYTE, WORD, CType, Region, room_for
 from kernloom.spec.model import Schedule
 
-_MAX_ACCUMULATORS = {1: 208, 2: 208, 3: 128}  # by warpgroups
+_MAX_ACCUMULATORS = {1: 208, 2: 208, 3: 128, 4: 32}  # by warpgroups
 _MAX_WITH_EXTRAS = 192  # with deferred results or preloaded tiles; at this many, the code for a split sum would spill
 
 
@@ -90,11 +90,11 @@ def plan_warpgroups(option: MatmulOption, schedule: Schedule, target: Target, ma
     sharing = 1 if option.pingpong else option.warpgroups
     if (
         (threads or 0) % 128
-        or option.warpgroups not in ((2,) if option.pingpong else (1, 2, 3))
+        or option.warpgroups not in ((2,) if option.pingpong else (1, 2, 3, 4))
         or rows % (64 * sharing)
     ):
         message = (
-            "`threads` is 128 for the producer, and 128 for each of 1 to 3 warpgroups that share the tile's m in"
+            "`threads` is 128 for the producer, and 128 for each of 1 to 4 warpgroups that share the tile's m in"
             " multiples of 64"
         )
         raise schedule.refuse("threads", message)
@@ -120,11 +120,15 @@ def plan_warpgroups(option: MatmulOption, schedule: Schedule, target: Target, ma
 
 def _register_budgets(option: MatmulOption, accumulators: int) -> tuple[int, int] | None:
     """Of a thread that feeds, and of one that multiplies."""
-    if option.warpgroups != 2:
-        return (32, 160) if option.warpgroups == 3 else None
+    if option.warpgroups in (1, 4):
+        return None
+    if option.warpgroups == 3:
+        return (32, 160) if accumulators > 32 or not option.spare_warps else None
     if any(phase.a.helpers for phase in option.phases):  # a spare warp holds many values, and their addresses
         return (136, 184) if accumulators <= 64 else (88, 208)
-    helped = any(phase.warp_feeds for phase in option.phases)
+    if option.has_team and accumulators <= 128 and not option.defer:  # a lane holds the addresses of its rows
+        return 88, 208
+    helped = option.spare_warps > 0
     return (56, 224) if helped and accumulators <= 192 else (40, 232) if helped or option.problem.group else (24, 240)
 
 
@@ -146,6 +150,7 @@ def _plan_defer(option: MatmulOption, schedule: Schedule, registers: int, spare:
         raise schedule.refuse("defer", message)
     pays = registers >= 128 or (registers >= 80 and option.warpgroups == 2 and 2 * held <= registers)
     pays &= not any(store.scatters for store in option.stores)  # they leave as soon as they are worked out
+    pays &= not option.has_team  # which needs the registers more
     option.defer = can_defer and (pays if schedule.defer is None else schedule.defer)
     return held * option.defer
 

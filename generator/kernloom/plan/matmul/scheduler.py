@@ -14,6 +14,7 @@ class Scheduler:
     stubs: bool  # the second warpgroup sits out a tile whose group ends before its rows
     cluster: tuple[int, int]
     splits: bool  # a call may share the sum among the blocks of a cluster
+    scattered: Tensor | None = None  # that grouped rows are added to, in passes over its columns
 
     @property
     def cluster_size(self) -> int:
@@ -44,4 +45,6 @@ class Scheduler:
             Parameter("b_policy", L2_POLICY),
             Parameter("hands_over", FLAG, "the next kernel may start under the last epilogue"),
             Parameter("abreast", INT, "tiles in the cluster of a split sum"),
+            *[Parameter("deals_stubs", FLAG, "half-empty tiles go apart from the others")] * (self.ends is not None),
+            *[Parameter("pass_columns", INT)] * (self.scattered is not None),
         ]

@@ -30,7 +30,7 @@ from kernloom.spec.model import MmaShape, Schedule, Text
 
 KEYS = "mma tile stages cluster split_k tensor_maps threads strip pingpong swap defer fast_accumulation"
 FP8_TERMS = 128  # the most that an fp8 sum may stay in the tensor cores
-_ISSUERS = {"wgmma": (Issuer.THREAD, Issuer.WARP), "mma": (Issuer.BLOCK,)}
+_ISSUERS = {"wgmma": (Issuer.THREAD, Issuer.WARP, Issuer.WARPS), "mma": (Issuer.BLOCK,)}
 
 
 def on_warps(tile: tuple[int, int, int], warps: int) -> Schedule:

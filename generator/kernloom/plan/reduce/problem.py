@@ -18,7 +18,7 @@ from kernloom.spec.model import Schedule
 
 KEYS = "threads vector unroll cluster split_k"
 _CACHED_REGISTERS = 32
-_SHORTEST_SHARED_ROW = 4  # vectors
+_LEAST_TINY_ROWS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,7 @@ class ReduceProblem:
                 options = [
                     replace(option, max_cluster=1) for option in options if option.unroll == 1 or self._is_short()
                 ]
+                options = [*self._for_tiny_rows(width, schedule, target), *options]
         if cluster > 1:
             return list(options[-1:])
         if schedule or width == 1:
@@ -100,6 +101,15 @@ class ReduceProblem:
         rereads = len(streamed.passes) > 1 or streamed.element_writes
         skewed = self._skewed(options[-1] if options and rereads else streamed, scalar, target)
         return [*options, streamed, *skewed, scalar]
+
+    def _for_tiny_rows(self, width: int, schedule: Schedule | None, target: Target) -> list[ReduceOption]:
+        """A thread spends most of its instructions on finding its row, so it had better not share one."""
+        columns, rows = target.facts.count(self.columns), target.facts.count(self.rows)
+        if schedule or columns.op is Form.CONST or not self.rows:
+            return []
+        is_tiny = make.conjunction([make.apply(Op.LESS, width, columns), make.apply(Op.AT_MOST, columns, 4 * width)])
+        when = make.conjunction([is_tiny, make.apply(Op.AT_MOST, _LEAST_TINY_ROWS, rows)])
+        return [replace(self._option(width, 2, True, Schedule(), target), when=when, max_cluster=1)]
 
     def _skewed(self, aligned: ReduceOption, scalar: ReduceOption, target: Target) -> list[ReduceOption]:
         """For rows of any length, if everything that runs along them has the same subscripts."""
@@ -253,11 +263,6 @@ class ReduceProblem:
             # One vector a thread hides no latency, so it suits only short rows, or so few that latency is all there is.
             columns, rows = (make.product(index.extent for index in indices) for indices in (self.columns, self.rows))
             option.when = make.apply(Op.OR, make.apply(Op.LESS, columns, 16 * width), make.apply(Op.AT_MOST, rows, 128))
-            if len(passes) == 1 and not element_writes:  # a thread that takes a few vectors has a row to itself
-                is_long = make.apply(Op.LESS, _SHORTEST_SHARED_ROW * width, columns)
-                option.when = make.conjunction(
-                    [option.when, make.apply(Op.OR, is_long, make.apply(Op.AT_MOST, rows, 128))]
-                )
         return option
 
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Self
 
-from kernloom.language.algebra import polynomial
 from kernloom.plan.sinks.sink import SinkRequest
 from kernloom.plan.sinks.subscripted_store import SubscriptedStore
 
@@ -19,15 +18,15 @@ class RowScatter(SubscriptedStore):
     def plan(cls, request: SinkRequest) -> Self | None:
         store, columns = request.store, request.columns
         is_wide = request.piece_columns > 0 and request.piece_columns % _COLUMNS == 0
-        if not (store.scatters and store.adds and is_wide and request.has_whole_columns and len(columns) == 1):
+        if not (store.scatters and store.adds and is_wide and request.has_whole_columns):
             return None
-        others = [*store.subscripts[:-1], (polynomial(store.subscripts[-1]) - polynomial(columns[0])).expr()]
-        return None if any(subscript.uses(*columns) for subscript in others) else cls(request.name, request)
+        *row, last = store.subscripts
+        is_a_row = columns == (last,) and not any(subscript.uses(last) for subscript in row)
+        return cls(request.name, request) if is_a_row else None
 
     @property
     def operations(self) -> int:
-        """An addition in L2 takes as long as these."""
-        return 40
+        return 4
 
     @property
     def headers(self) -> list[str]:

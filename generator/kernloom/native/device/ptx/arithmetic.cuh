@@ -89,6 +89,12 @@ KL_BINARY(min_or_nan, "min.NaN.f32")
 KL_DEVICE f32 subtract_rounded(f32 a, f32 b) { return __fsub_rn(a, b); }
 KL_DEVICE f64 subtract_rounded(f64 a, f64 b) { return __dsub_rn(a, b); }
 
+// The compiler cannot make a branch of it.
+KL_DEVICE f32 select(bool condition, f32 a, f32 b) {
+  asm("{ .reg .pred p; setp.ne.u32 p, %2, 0; selp.f32 %0, %0, %1, p; }" : "+f"(a) : "f"(b), "r"(u32(condition)));
+  return a;
+}
+
 // Each hexadecimal digit of `picks`, from the lowest, names one of the 8 bytes.
 KL_DEVICE u32 pick_bytes(u32 low, u32 high, u32 picks) {
   asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(picks));

@@ -21,6 +21,11 @@ KL_DEVICE void barrier_arrive_remote(u32 barrier, u32 rank, bool condition = tru
                ::"r"(in_block(barrier, rank)), "r"(u32(condition)) : "memory");
 }
 
+// Arrives once the thread's cp.async copies so far have landed.
+KL_DEVICE void arrive_after_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
 // Arrives, and holds the phase open until `bytes` more have landed.
 KL_DEVICE void barrier_expect(u32 barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");

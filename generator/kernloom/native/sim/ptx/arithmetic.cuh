@@ -40,6 +40,7 @@ inline f32 max_or_nan(f32 a, f32 b) { return a > b || a != a ? a : b; }
 inline f32 min_or_nan(f32 a, f32 b) { return a < b || a != a ? a : b; }
 inline f32 subtract_rounded(f32 a, f32 b) { return a - b; }
 inline f64 subtract_rounded(f64 a, f64 b) { return a - b; }
+inline f32 select(bool condition, f32 a, f32 b) { return condition ? a : b; }
 inline u32 mask_and_flip(u32 word, u32 mask, u32 flips) { return (word & mask) ^ flips; }
 
 inline u32 pick_bytes(u32 low, u32 high, u32 picks) {

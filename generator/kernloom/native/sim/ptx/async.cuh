@@ -4,6 +4,7 @@
 
 namespace kernloom {
 
+using sim::arrive_after_copies;
 using sim::barrier_init;
 using sim::barrier_wait;
 using sim::bulk_load;
