@@ -8,17 +8,23 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 from kernloom.build.generate import plan_specs, read_specs
 from kernloom.build.loading import cache_folder, import_built, library_of, local_settings
 from kernloom.build.standalone import build
 from kernloom.cache import digest
 from kernloom.faults import Faults, SpecError
-from kernloom.hardware.architectures import parse_architectures
+from kernloom.hardware.architectures import HOPPER, parse_architectures
 from kernloom.hardware.gpu import first_gpu
 from kernloom.language.show import show_tensor
+from kernloom.plan.costs import bytes_of
 from kernloom.plan.planner import plan_kernel
-from kernloom.tools.check import check_kernel
+from kernloom.tools.call_values import run_at
+from kernloom.tools.cards import usual_card
+from kernloom.tools.check import check_kernel, draw_arguments, run_case
+from kernloom.tools.dry_run import dry_launchers
+from kernloom.tools.forecast import forecast
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -131,6 +137,18 @@ def assert_passes(*arguments, **options):
     outcome = checked(*arguments, **options)
     assert outcome.failures == []
     assert outcome.notes == []
+
+
+def assert_right(plan, kernel, case):
+    """One call of the first variant, against the reference."""
+    variant, rng = next(iter(plan.variants.values()))[0], np.random.default_rng(0)
+    assert run_case(plan, variant, kernel, case, draw_arguments(plan, variant, case, rng), rng) is None
+
+
+def forecast_at(plan, **sizes):
+    call = run_at(plan, sizes)
+    own_bytes = sum(bytes_of(tensor, call.sizes) for tensor in call.variant.program.tensors.values())
+    return forecast(dry_launchers([plan])[plan.name], call, HOPPER, usual_card(HOPPER)), own_bytes
 
 
 def environment(**changes):

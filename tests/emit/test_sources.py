@@ -27,8 +27,8 @@ def macros_in(template):
 def test_tilings_share_a_template_for_each_form():
     source = files_of_examples("sm_90a")["src/linear.cu"]
     assert len(re.findall(r"^KL_TILING\(linear__", source, re.MULTILINE)) > 20
-    # The product as it stands, and transposed with results that are staged or not.
-    assert source.count("template <class Config>") == 3
+    # The product as it stands, in slices, and transposed with results that are staged or not.
+    assert source.count("template <class Config>") == 4
 
 
 def test_no_kernel_finds_shared_memory_by_a_number():

@@ -8,19 +8,15 @@ from kernloom.build.loading import import_built, library_of
 from kernloom.build.reports import usage_of
 from kernloom.hardware.architectures import HOPPER
 from kernloom.language.algebra import evaluate
-from kernloom.plan.costs import bytes_of
-from kernloom.tools.call_values import run_at
-from kernloom.tools.cards import usual_card
 from kernloom.tools.cases import Case
 from kernloom.tools.check import draw_arguments, run_case
-from kernloom.tools.dry_run import dry_launchers
-from kernloom.tools.forecast import forecast
 from support import (
     ROOT,
     TESTS,
     assert_passes,
     built,
     built_folder,
+    forecast_at,
     kernel_names,
     kernel_text,
     launches,
@@ -87,12 +83,6 @@ def plan_of(inputs, outputs, compute, **more):
     return plans_of(spec_of(kernel_text(inputs, outputs, compute, **more)))["k"]
 
 
-def forecast_at(plan, **sizes):
-    run = run_at(plan, sizes)
-    own_bytes = sum(bytes_of(tensor, run.sizes) for tensor in run.variant.program.tensors.values())
-    return forecast(dry_launchers([plan])[plan.name], run, HOPPER, usual_card(HOPPER)), own_bytes
-
-
 def assert_right_at(plan, kernel, sizes):
     """With each kernel that takes these sizes."""
     (variant,) = next(iter(plan.variants.values()))
@@ -145,7 +135,8 @@ def test_a_window_of_one_tap_is_a_plain_product(step, families):
     compute = f"y[b, o, i] = sum(x[b, c, {step} * i + r] * w[o, c, r] for c in range(C) for r in range(1))"
     plan = plan_of(f"x: bf16[B, C, {step} * L]; w: bf16[O, C, 1]", "y: f32[B, O, L]", compute)
     assert launches(plan) == families
-    assert [index.name for index in plan.variants[HOPPER][0].launched[-1].problem.batch] == ["b"]
+    product = next(option for option in plan.variants[HOPPER][0].launched if option.family == "matmul")
+    assert [index.name for index in product.problem.batch] == ["b"]
 
 
 def test_f32_is_told_to_cast():

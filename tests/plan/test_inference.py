@@ -3,13 +3,18 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from kernloom.build.loading import library_of
 from kernloom.build.reports import usage_of
+from kernloom.hardware.architectures import HOPPER
+from kernloom.tools.cases import Case
 from support import (
     SPECS,
     TESTS,
     assert_passes,
+    assert_right,
     built,
     built_folder,
+    forecast_at,
     kernel_names,
     kernel_text,
     last_schedule,
@@ -22,6 +27,7 @@ from support import (
 )
 
 QUANTISED, EXPERTS, EPILOGUES = (TESTS / f"specs/{name}.yaml" for name in ("quantised", "experts", "epilogues"))
+GATHERS, GROUPS = TESTS / "specs/gathers.yaml", TESTS / "specs/groups.yaml"
 BF16 = ml_dtypes.bfloat16
 DEQUANTISED = (
     "x: bf16[M, K]; w: i8[N, K]; scale: f32[N]",
@@ -36,13 +42,13 @@ def every_kernel(*specs):
 
 
 @on_both_targets
-@pytest.mark.parametrize(("spec", "name"), every_kernel(QUANTISED, EXPERTS, EPILOGUES))
+@pytest.mark.parametrize(("spec", "name"), every_kernel(QUANTISED, EXPERTS, EPILOGUES, GATHERS, GROUPS))
 @pytest.mark.thorough
 def test_each_form_is_right(spec, name, target):
     assert_passes(spec, name, target, built_ins=False)
 
 
-@pytest.mark.parametrize(("spec", "name"), every_kernel(EXPERTS, EPILOGUES))
+@pytest.mark.parametrize(("spec", "name"), every_kernel(EXPERTS, EPILOGUES) + every_kernel(GATHERS)[::3])
 @pytest.mark.thorough
 def test_each_form_is_right_on_warps(spec, name):
     lines = [line for line in spec.read_text().splitlines(keepends=True) if "schedule:" not in line]
@@ -106,6 +112,99 @@ def test_a_product_that_is_needed_again_is_stored_whole():
     compute = f"{LOGITS}; y[m, v] = softmax(logit[m, v], over=v)"
     plan = plans_of(spec_of(kernel_text("x: f16[M, C]; w: f16[V, C]", "y: f32[M, V]", compute)))["k"]
     assert [tensor.partition("[")[2] for tensor in scratch_of(plan)] == ["M, V]"]
+
+
+def parts_of(plan):
+    return {type(part).__name__ for option in plan.variants[HOPPER][0].launched for part in option.feeds_and_sinks}
+
+
+def test_levels_are_converted_in_pairs_only_where_that_is_exact():
+    paired = {name for name, plan in plans_of(QUANTISED).items() if "PairedTile" in parts_of(plan)}
+    assert paired == {
+        "zero_points",
+        "packed_in_words",
+        "gated_experts",
+        "scale_and_minimum",
+        "two_in_a_byte",
+        "exponents",
+    }
+
+
+@on_both_targets
+def test_every_level_and_zero_point_gives_the_weight_of_the_spec(target):
+    levels, zero = np.tile(np.arange(16, dtype=np.uint8), (256, 8)), np.arange(256, dtype=np.uint8)[:, None]
+    scale = np.random.default_rng(0).standard_normal((256, 1)).astype(BF16)
+    y = built(SPECS, target).linear_int4(
+        np.eye(16, 128, dtype=BF16), levels[:, ::2] | levels[:, 1::2] << 4, scale, zero
+    )
+    assert (((levels[:, :16] - zero.astype(np.float32)) * scale.astype(np.float32)).astype(BF16) == y.T).all()
+
+
+def test_gathered_rows_are_never_copied():
+    for name, plan in plans_of(GATHERS).items():
+        assert (launches(plan), "GatheredForWarpgroups" in parts_of(plan)) == (["matmul"], True), name
+
+
+def test_small_groups_of_columns_are_reduced_in_one_launch():
+    plans = plans_of(GROUPS)
+    for name in ("quantised_result", "normed_heads", "router"):
+        assert (launches(plans[name]), scratch_of(plans[name])) == (["matmul"], []), name
+    for groups_of, families in ((16, ["matmul"]), (256, ["matmul"]), (24, ["matmul", "reduce"])):
+        call, _ = forecast_at(plans["group_norm"], M=1 << 16, N=2 * groups_of, K=512)
+        assert [launch.family for launch in call.launches] == families
+
+
+@on_both_targets
+@pytest.mark.parametrize(("name", "size"), [("group_norm", "N"), ("over_heads", "H")])
+@pytest.mark.thorough
+def test_each_size_of_group_is_right(name, size, target):
+    plan, kernel = plans_of(GROUPS)[name], library_of(built(GROUPS, target, built_ins=False)).kernels[name]
+    options = root_of(plan).options[0].prelude[0].options
+    assert len(options) == 11
+    for option in options:
+        count = option.problem.reduced_size.integer
+        sizes = {"M": 150, "K": 72, "N": 2 * count} if size == "N" else {"S": 5, "L": 150, "H": count}
+        assert_right(plan, kernel, Case(sizes, "padded", option))
+        assert kernel.library.last_schedule() == option.name
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "y[m, n] = h[m, n] - top[m, (n + 1) // 16]",
+        "y[m, n] = h[m, n + 1] - top[m, n // 16]",
+        "y[m, n] = h[m, n] - top[m - 1, n // 16]",
+        "y[m, n] = h[m, n] - top[m, n // 32]",
+    ],
+)
+def test_another_element_or_group_is_read_from_memory(reader):
+    product = "h[m, n] = sum(x[m, k] * w[n, k] for k in range(K))"
+    compute = f"{product}; top[m, g] = max(h[m, 16 * g + e] for e in range(16)); {reader}"
+    text = kernel_text("x: f16[M, K]; w: f16[16 * G, K]", "y: f32[M, 16 * G]", compute, locals="{top: 'f32[M, G]'}")
+    assert len(launches(plans_of(spec_of(text))["k"])) > 1
+
+
+def test_a_batch_norm_takes_its_statistics_in_the_epilogue():
+    assert launches(plans_of(EPILOGUES)["batch_norm"]) == ["matmul", "reduce", "map"]
+
+
+@on_both_targets
+def test_rows_are_added_to_a_large_tensor_in_passes(target):
+    plan = plans_of(EPILOGUES)["weighted_rows"]
+    kernel = library_of(built(EPILOGUES, target, built_ins=False)).kernels["weighted_rows"]
+    assert_right(plan, kernel, Case({"M": 300, "F": 16, "E": 3, "C": 300, "T": 9000}, "dense", None))
+
+
+@on_both_targets
+@pytest.mark.parametrize(
+    ("sizes", "mark"),
+    [({"B": 1, "M": 9, "N": 20, "K": 40000}, "_slices"), ({"B": 520, "M": 7, "N": 9, "K": 40}, "mma_32x32x32")],
+)
+def test_awkward_shapes_are_right(sizes, mark, target):
+    plan, kernel = plans_of(SPECS)["batched_matmul"], library_of(built(SPECS, target)).kernels["batched_matmul"]
+    assert mark in forecast_at(plan, **sizes)[0].launches[-1].schedule
+    for option in (each for each in plan.variants[HOPPER][0].launched if mark in each.name):
+        assert_right(plan, kernel, Case(sizes, "strided", option))
 
 
 def test_sums_between_limits_and_scatters_reach_the_tensor_cores():

@@ -19,7 +19,7 @@ PRODUCTS = TESTS / "specs/products.yaml"
 SEVERAL_LAUNCHES = {
     "dequantised": ["map", "matmul"],
     "normalised": ["reduce", "matmul"],
-    "gathered_experts": ["map", "map", "matmul"],
+    "gathered_experts": ["map", "matmul"],
     "two_layers": ["matmul", "matmul"],
     "best_logit": ["matmul", "reduce"],
 }

@@ -2,13 +2,10 @@
 
 from functools import cache
 
-import numpy as np
 import pytest
 from kernloom.build.loading import library_of
 from kernloom.tools.cases import Case
-from kernloom.tools.check import draw_arguments, run_case
-from support import built, kernel_text, on_both_targets, plans_of, spec_of
-from test_convolution import forecast_at
+from support import assert_right, built, forecast_at, kernel_text, on_both_targets, plans_of, spec_of
 
 SUMS = "t[b, o, i] = sum(x[b, c, i + r] * w[o, c, r] for c in range(C) for r in range(3))"
 INPUTS = "x: bf16[B, C, L]; w: bf16[O, C, 3]"
@@ -68,9 +65,7 @@ def test_scratch_stays_within_the_tensors():
 @pytest.mark.parametrize("layout", ["dense", "padded"])
 @pytest.mark.parametrize(("batch", "length"), [(23, 300), (2, 5000)])
 def test_portions_are_right(batch, length, layout, target):
-    spec, rng = spec_for("over_positions"), np.random.default_rng(0)
+    spec = spec_for("over_positions")
     plan, kernel = plans_of(spec)["k"], library_of(built(spec, target)).kernels["k"]
-    (variant,) = next(iter(plan.variants.values()))
     sizes = {"B": batch, "C": 3, "O": 27, "L": length * (1 if target == "sim" else 33)}
-    case = Case(sizes, layout, None)
-    assert run_case(plan, variant, kernel, case, draw_arguments(plan, variant, case, rng), rng) is None
+    assert_right(plan, kernel, Case(sizes, layout, None))
