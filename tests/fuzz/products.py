@@ -40,7 +40,7 @@ def narrow_product(writer):
 
     dtype = writer.pick("bf16", "bf16", "f16")
     level = writer.pick(level, f"({level} - 8)", f"({level} - {for_each_block(writer.pick('u8', 'i8', 'f16'))})")
-    scale = writer.pick("1", for_each_block("bf16"), for_each_block("f32"), writer.read("float", [column]))
+    scale = writer.pick("1", for_each_block(dtype), for_each_block("f32"), writer.read("float", [column]))
     weight = Term(f"{dtype}({level} * {scale})", kind=dtype)
     result = [*batch, *writer.pick([row, column], [row, column], [column, row])]
     total = _dot(writer, writer.operand(dtype, [*batch, row, depth]), weight, depth)
@@ -79,6 +79,22 @@ def reduced_product(writer):
             picked = writer.read_of(str(score).split("[")[0], [position if i == over else i for i in axes])
             result = Term("({} - {})", (picked, result))
         writer.assign(rest, result)
+
+
+def product_in_groups(writer):
+    """A norm over groups of rows or columns. Some read a neighbour, and so must be stored."""
+    total, axes = _plain_product(writer)
+    score, over = writer.named(axes, total), writer.pick(axes[-1], axes[-1], axes[-2])
+    name, extent, size = str(score).split("[")[0], writer.extents[over], writer.pick(8, 16, 16, 32, 12)
+    member, group = f"q{len(writer.extents)}", f"g{len(writer.extents)}"
+    writer.extents |= {member: str(size), group: f"({extent}) // {size}"}
+    element = writer.read_of(name, [f"{size} * {group} + {member}" if index == over else index for index in axes])
+    of_groups = [group if index == over else index for index in axes]
+    term = writer.with_epilogue(element, [*of_groups, member])
+    statistic = writer.assign(of_groups, writer.reduced(writer.pick("sum", "mean", "max", "logsumexp"), term, [member]))
+    if writer.chance(0.7):
+        own = writer.pick(*[f"{over} // {size}"] * 5, f"({over} + 1) // {size}")
+        writer.assign(axes, Term("({} - f32({}))", (score, Term(str(statistic).replace(group, own)))))
 
 
 def scattered_product(writer):

@@ -20,6 +20,7 @@ from kernloom.build.settings import Settings
 from kernloom.build.sources import generator_digest
 from kernloom.cache import digest
 from kernloom.faults import SpecError
+from kernloom.language import make
 from kernloom.tools.cases import Budget, CasePicker
 from kernloom.tools.check import draw_arguments, gradient_fault, run_case
 from kernloom.tools.differences import NotSmooth
@@ -36,7 +37,7 @@ def estimates_for(seed):
     """A plan must be right whatever the estimates say, so every other graph is planned with random ones."""
     rng = random.Random(seed)
     with ExitStack() as patches:
-        for module in ("grouping", "inlining", "partition", "sharing", "staging") if seed % 2 else ():
+        for module in ("cuts", "grouping", "inlining", "partition", "sharing", "staging") if seed % 2 else ():
             patches.enter_context(mock.patch(f"kernloom.plan.{module}.slowdown", lambda *_: rng.choice((0.5, 1, 9))))
         yield
 
@@ -60,7 +61,11 @@ class Runner:
         """Keeps one option at random, and those that any call can fall back on."""
         long = [option for option in step.options if "_long" in option.name]
         chosen = rng.choice([option for option in step.options if not any(option is other for other in long)])
-        kept = [chosen, *(long if step.family == "matmul" else step.options[-1:])]
+        kept = [chosen, *step.options[-1:]]
+        if step.family == "matmul":  # each size of group has kernels of its own, and awkward shapes have a `when`
+            usual = {option.needs: option for option in step.options if option.when is make.TRUE}
+            covered = chosen.needs if chosen.when is make.TRUE else None
+            kept = [chosen, *long, *(option for needs, option in usual.items() if needs is not covered)]
         step.options = [option for option in step.options if any(option is other for other in kept)]
         for option in step.options:
             for earlier in option.prelude:

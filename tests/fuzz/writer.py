@@ -6,7 +6,7 @@ from functools import partial
 
 from fuzz.convolutions import convolution
 from fuzz.graph import Assignment, Graph, Tensor, Term
-from fuzz.products import limited_product, narrow_product, reduced_product, scattered_product
+from fuzz.products import limited_product, narrow_product, product_in_groups, reduced_product, scattered_product
 from fuzz.sequences import ranged, recurrence, scan, sort
 
 FLOATS = ["f32", "f32", "bf16", "bf16", "f16", "f64", "e4m3"]
@@ -373,8 +373,9 @@ class Writer:
         steps = [self.pointwise, self.reduction, self.softmax, self.product, self.attention, self.update]
         steps += [self.window, *(partial(step, self) for step in (convolution, scan, sort, recurrence, ranged))]
         steps += [partial(step, self) for step in (narrow_product, limited_product, reduced_product, scattered_product)]
+        steps.append(partial(product_in_groups, self))
         for step in self.rng.choices(
-            steps, [4, 4, 1, 4, 2, 2, 1, 2, 1, 1, 1, 1, 0.5, 0.5, 0.5, 0.5], k=self.rng.randint(2, 5)
+            steps, [4, 4, 1, 4, 2, 2, 1, 2, 1, 1, 1, 1, 0.5, 0.5, 0.5, 0.5, 0.5], k=self.rng.randint(2, 5)
         ):
             step()
         read = {word for each in self.assignments for word in each.reads - {each.target}}

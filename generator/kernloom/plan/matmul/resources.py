@@ -120,15 +120,15 @@ def plan_warpgroups(option: MatmulOption, schedule: Schedule, target: Target, ma
 
 def _register_budgets(option: MatmulOption, accumulators: int) -> tuple[int, int] | None:
     """Of a thread that feeds, and of one that multiplies."""
+    helped = option.has_turns or option.has_team
     if option.warpgroups in (1, 4):
         return None
     if option.warpgroups == 3:
-        return (32, 160) if accumulators > 32 or not option.spare_warps else None
+        return (32, 160) if accumulators > 32 or not helped else None
     if any(phase.a.helpers for phase in option.phases):  # a spare warp holds many values, and their addresses
         return (136, 184) if accumulators <= 64 else (88, 208)
     if option.has_team and accumulators <= 128 and not option.defer:  # a lane holds the addresses of its rows
         return 88, 208
-    helped = option.spare_warps > 0
     return (56, 224) if helped and accumulators <= 192 else (40, 232) if helped or option.problem.group else (24, 240)
 
 

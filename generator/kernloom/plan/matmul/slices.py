@@ -17,6 +17,7 @@ from kernloom.plan.reduce import match as reduce_family
 from kernloom.spec.model import Schedule
 
 _SHORTEST_SLICE = 512
+_MOST_TERMS = (1 << 31) - (1 << 17)  # the last slices may overhang, and kernels count in 32 bits
 _LEAST_SLICES = 4  # a cluster holds fewer for less
 _TILES = ((128, 128), (64, 64))  # slices are counted for the first
 
@@ -91,9 +92,17 @@ def in_slices(problem: Matmul, target: Target) -> list[Option]:
     tilings, texts = _tilings(sliced, target), tuple(dict.fromkeys(store.text for store in problem.stores))
     steps = [
         Step("matmul", texts, list(tilings), [partial.target], "the slices of its sum are added up by another launch"),
-        Step("reduce", texts, list(joining.few_options(target))),
+        Step("reduce", texts, [replace(each, name=f"{each.name}_slices") for each in joining.few_options(target)]),
     ]
     when = make.apply(Op.AT_MOST, _LEAST_SLICES, count)
     return [
-        SlicedOption(family="sequence", template="matmul/slices", name="", when=when, prelude=steps, tilings=tilings)
+        SlicedOption(
+            family="sequence",
+            template="matmul/slices",
+            name="",
+            when=when,
+            needs=make.apply(Op.AT_MOST, total.depth, _MOST_TERMS),
+            prelude=steps,
+            tilings=tilings,
+        )
     ]

@@ -55,8 +55,9 @@ class ReduceProblem:
 
     def few_options(self, target: Target) -> list[ReduceOption]:
         """For a launch that few calls take: one kernel with vectors, and one for any layout."""
-        options = [option for option in self._options(None, target) if not option.resident and not option.skew]
-        return [replace(option, name=f"{option.name}_slices") for option in options]
+        streamed = next(option for option in self._options(None, target) if not option.resident)
+        scalar = [self._option(1, 4, False, Schedule(), target)] if streamed.width > 1 else []
+        return [streamed, *scalar]
 
     def _flat(self, target: Target) -> list[ReduceOption]:
         """Lines of a plane that run on into each other need no alignment of their own."""
