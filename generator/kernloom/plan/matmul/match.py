@@ -245,7 +245,10 @@ def match(stores: list[Statement], target: Target, widen: bool = False) -> Matmu
     if len({product.limits and (product.limits.start, product.limits.stop) for product in products.values()}) > 1:
         raise Misfit("its products have different limits")
     folded = {index for store in stores if store.folds for index in free_indices(store.subscripts[0])}
-    reduced = {group.args[1] for group in find(Form.GROUP, *expressions_of(stores))}
+    groups = find(Form.GROUP, *expressions_of(stores))
+    if len({group.args[2] for group in groups}) > 1:
+        raise Misfit("its epilogue reduces groups of only one size")
+    reduced = {group.args[1] for group in groups}
     lead = _lead(first, indices, folded | reduced)
     products = {key: _oriented(product, lead not in product.own_indices(0)) for key, product in products.items()}
     rows, columns = (_side(side, list(products.values()), stores, target) for side in (0, 1))
