@@ -19,6 +19,7 @@ from kernloom.language.make import ZERO
 from kernloom.language.ranges import WRAPPING, holds
 from kernloom.language.tree import Expr, Tensor, walk
 from kernloom.plan.lanes import LANE
+from kernloom.plan.option import Compact, Option
 
 _LEAVES = (Form.CONST, Form.SIZE, Form.SCALAR, Form.INDEX, Form.VARIABLE)
 _SYMBOLS = {Op.AND: "&&", Op.OR: "||", Op.NOT: "!"}
@@ -67,6 +68,21 @@ class Printer:
         self.facts, self.width, self.guards_all, self.members = facts, width, guards_all, members
         self.count = 0
         self.never_branches = False
+        self.compact: Compact | None = None
+
+    def for_option(self, option: Option) -> "Printer":
+        printer = copy.copy(self)
+        if option.compact:
+            printer.compact, printer.facts = option.compact, option.compact.facts
+        return printer
+
+    def near(self, tensor: Tensor, subscripts: Sequence[Expr]) -> str | None:
+        """The method of tensor.cuh that finds an element in 32 bits, if that is proved safe."""
+        fit = all(holds(I32, self.facts.ranges.of(subscript)) for subscript in subscripts)
+        if not (self.compact and subscripts and fit) or tensor.dtype.is_packed:
+            return None
+        flags = (tensor.name in self.compact.windows, not self.is_inside(tensor, subscripts))
+        return "near<{}, {}>".format(*(str(flag).lower() for flag in flags))
 
     def without_branches(self) -> "Printer":
         """Works out both sides of an `if`, so that neighbouring elements share their loads and hide their waits."""
@@ -139,6 +155,8 @@ class Printer:
                 return bind.get(expr.name, expr.name)
             case Form.SIZE | Form.SCALAR | Form.INDEX:
                 return "lane" if expr is LANE else local(expr.name)
+            case Form.READ if near := self.near(expr.tensor, expr.args):
+                return f"{local(expr.tensor.name)}.at_{near}({listed})"
             case Form.READ | Form.VECTOR:
                 guard = "" if self.is_inside(expr.tensor, expr.args) else "_or_zero"
                 method = f"at{guard}" if expr.op is Form.READ else f"vector{guard}<{self.width}>"

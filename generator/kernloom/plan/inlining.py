@@ -37,7 +37,7 @@ def is_a_few_taps(body: Expr, bound: tuple[Expr, ...]) -> bool:
     if any(index.extent.op is not Form.CONST or index.extent.integer < 1 for index in bound):
         return False
     terms = math.prod(index.extent.integer for index in bound)
-    if terms > _MOST_TAPS or terms * sum(1 for _ in walk(body)) > _MOST_NODES:
+    if terms > _MOST_TAPS or terms * sum(1 for _ in walk(body)) > 2 * _MOST_NODES:
         return False
     reads = [access for access in accesses(body) if access.uses(*bound)]
     shifted = any(s.uses(*bound) and s.free - {i.name for i in bound} for read in reads for s in read.args)

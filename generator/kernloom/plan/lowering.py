@@ -83,6 +83,15 @@ def _with_one_exponential(expr: Expr) -> Expr:
     return make.apply(Op.DIVIDE, numerator, make.apply(Op.ADD, numerator, 2))
 
 
+def _without_idle_indices(statement: Statement) -> Statement:
+    """An axis of extent 1 that only the target has would keep the statement from its producer's launch."""
+    idle = {i.name: make.ZERO for i in statement.indices if i.extent is make.ONE and not statement.value.uses(i)}
+    if not idle or statement.scatters:
+        return statement
+    indices = tuple(index for index in statement.indices if index.name not in idle)
+    return replace(statement, indices=indices, subscripts=tuple(substitute(at, idle) for at in statement.subscripts))
+
+
 def _without_unseen(statements: list[Statement]) -> list[Statement]:
     """Drops what nothing reads, which includes a version of an update that the next write replaces whole."""
     read: set[Tensor] = set()
@@ -127,6 +136,7 @@ class _Lowering:
             source.changed(self.lowered_within if source.spreads else self.lowered),
             indices=tuple(map(self.lowered, source.indices)),
         )
+        statement = _without_idle_indices(statement) if source.target.role is Role.OUTPUT else statement
         value = statement.value
         target = self.versions.get(source.target.name, source.target)
         if target.role is Role.UPDATE:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from kernloom.hardware.mma import Mma
 from kernloom.language import make
+from kernloom.language.facts import Facts
 from kernloom.language.kinds import Form
 from kernloom.language.tree import Expr, Statement, Tensor, accesses, find
 from kernloom.plan.part import Part
@@ -28,6 +29,14 @@ class MergedAxes:
         return self.first == self.tensor.rank - 1
 
 
+@dataclass(frozen=True)
+class Compact:
+    """Each tensor spans under 2^31 elements."""
+
+    facts: Facts  # with the limits that the option `needs`
+    windows: frozenset[str]  # tensors with a last stride of 1, so that the taps of a window share one address
+
+
 @dataclass(kw_only=True)
 class Option:
     """One way to run a step: usually one compiled kernel. Each family adds its own numbers."""
@@ -40,6 +49,7 @@ class Option:
     needs: Expr = make.TRUE  # on sizes
     vectors: dict[Tensor, int] = field(default_factory=dict)  # tensors that must be aligned for this many elements
     merged: dict[str, MergedAxes] = field(default_factory=dict)  # by the tensor's name
+    compact: Compact | None = None
     prelude: list["Step"] = field(default_factory=list)  # steps that run first
     portions: Sequence[Portions] = ()  # in which the prelude may run
     stores: tuple[Statement, ...] = ()

@@ -15,11 +15,15 @@ template <class T, class Rule> struct Fold {
   KL_DEVICE void merge(const Fold& other) { value = Rule::join(value, other.value); }
 
   template <int N> KL_DEVICE void add(const T (&terms)[N]) {
-    T part = terms[0];
-    KL_UNROLL for (int i = 1; i < N; ++i) part = Rule::join(part, terms[i]);
-    value = Rule::join(value, part);
+    value = Rule::join(value, joined(Rule{}, terms));
   }
 };
+
+template <class Rule, class T, int N> KL_DEVICE T joined(Rule, const T (&terms)[N]) {
+  T part = terms[0];
+  KL_UNROLL for (int i = 1; i < N; ++i) part = Rule::join(part, terms[i]);
+  return part;
+}
 
 #define KL_FOLD(Name, neutral_term, on_floats, on_integers)              \
   template <class T> struct Name##Rule {                                 \
@@ -52,6 +56,17 @@ template <class T, bool Largest> struct RankRule {
     return {first ? a.key : b.key, first ? a.index : b.index};
   }
 };
+
+// A thread's terms come in order, so the first that has the best key wins.
+template <class T, bool Largest, int N> KL_DEVICE Ranked<T> joined(RankRule<T, Largest>, const Ranked<T> (&terms)[N]) {
+  Ranked<T> best = terms[N - 1];
+  KL_UNROLL for (int i = 0; i < N - 1; ++i) best.key = Choose<Largest, MaxRule<T>, MinRule<T>>::join(best.key, terms[i].key);
+  KL_UNROLL for (int i = N - 2; i >= 0; --i) {
+    if (terms[i].key == best.key || terms[i].key != terms[i].key) best.index = terms[i].index;
+  }
+  return best;
+}
+
 template <class T> using Argmax = Fold<Ranked<T>, RankRule<T, true>>;
 template <class T> using Argmin = Fold<Ranked<T>, RankRule<T, false>>;
 
@@ -74,6 +89,37 @@ template <class T> struct Softmax {
     KL_UNROLL for (int i = 0; i < N; ++i) part += real::exp_below(terms[i], high);
     total = high == highest<T>() ? high : total * real::exp_below(top, high) + part;
     top = high;
+  }
+};
+
+// The count and the sum of the terms, and the sum of their squared distances from their mean, in one pass.
+template <class T> struct Moments {
+  struct Term {
+    T value;
+    bool exists;
+
+    Term() = default;
+    KL_DEVICE Term(T value, bool exists = true) : value(value), exists(exists) {}
+  };
+  T count = 0, total = 0, squares = 0;
+
+  static KL_DEVICE Term neutral() { return {0, false}; }
+
+  KL_DEVICE void merge(const Moments& other) {
+    squares += other.squares;
+    if (count > 0 && other.count > 0) {
+      const T gap = total / count - other.total / other.count;
+      squares += gap * gap * (count * other.count / (count + other.count));
+    }
+    count += other.count, total += other.total;
+  }
+
+  template <int N> KL_DEVICE void add(const Term (&terms)[N]) {
+    Moments part;
+    KL_UNROLL for (const Term& term : terms) part.count += term.exists, part.total += term.value;
+    const T mean = part.total / part.count;
+    KL_UNROLL for (const Term& term : terms) part.squares += term.exists ? (term.value - mean) * (term.value - mean) : 0;
+    merge(part);
   }
 };
 

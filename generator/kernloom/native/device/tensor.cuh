@@ -113,6 +113,21 @@ template <class T, int Rank> struct Tensor {
     return place<N>(valid & contains(subscripts...), subscripts...);
   }
 
+  // For a tensor that spans under 2^31 elements, and subscripts that fit an i32. With `Dense`, its last stride is 1.
+  template <bool Dense, bool Guards, class... Index> KL_DEVICE Place<T> near(bool valid, Index... subscripts) const {
+    const i64 at[] = {i64(subscripts)...};
+    u32 offset = 0;
+    KL_UNROLL for (int axis = 0; axis < Rank; ++axis) {
+      if (Guards) valid &= u32(at[axis]) < u32(shape[axis]);
+      if (!Dense || axis < Rank - 1) offset += u32(at[axis]) * u32(stride[axis]);
+    }
+    return {data + offset + (Dense ? at[Rank - 1] : 0), 0, valid};
+  }
+
+  template <bool Dense, bool Guards, class... Index> KL_DEVICE Computed<T> at_near(Index... subscripts) const {
+    return load<1>(near<Dense, Guards>(true, subscripts...))[0];
+  }
+
   template <int N, class... Index> KL_DEVICE Vector<T, N> vector(Index... subscripts) const {
     return load<N>(place<N>(true, subscripts...));
   }

@@ -72,6 +72,10 @@ bool Array::takes_vectors(int count) const {
   return aligned || is_empty();
 }
 
+bool Array::is_compact(bool is_dense) const {
+  return span_bytes() / element_bytes >> 31 == 0 && (!is_dense || strides[rank - 1] == 1 || shape[rank - 1] <= 1);
+}
+
 bool Array::is_in_phase(const Array& other, int count) const {
   bool in_phase = strides[rank - 1] == 1 && (uintptr_t(data) / element_bytes - uintptr_t(other.data) / other.element_bytes) % count == 0;
   for (int axis = 0; axis < rank - 1; ++axis) in_phase &= (strides[axis] - other.strides[axis]) % count == 0;

@@ -38,6 +38,9 @@ struct Array : kernloom_tensor {
   // Whether `count` elements can move at once, from any multiple of `count` on the last axis.
   bool takes_vectors(int count) const;
 
+  // Whether a kernel can find its elements in 32 bits, and if asked, whether its last stride is 1.
+  bool is_compact(bool is_dense) const;
+
   // Whether rows are contiguous, and each starts as far past a multiple of `count` elements as the other tensor's.
   bool is_in_phase(const Array& other, int count) const;
 

@@ -8,6 +8,7 @@ from kernloom.language.algebra import is_size
 from kernloom.language.builtins import BUILTINS
 from kernloom.language.kinds import Form, Op
 from kernloom.language.tree import Expr, Statement, find, replace_nodes, walk
+from kernloom.plan.compact import compact
 from kernloom.plan.costs import code_size, instructions
 from kernloom.plan.fusion import expressions_of, races, with_values
 from kernloom.plan.lanes import LANE, MAX_VECTOR_BYTES, Lanes, block_threads, runs_across, vector_width
@@ -25,6 +26,7 @@ _MAX_PRIVATE_BINS = 8192
 _BLOCKED_ROWS = 4
 _MOST_BLOCKED_LOADS = 16
 _SPREAD, _SHORTEST_RUN = 4, 4
+_MANY_READS = 8
 _COSTLY_ROW = 16  # instructions that a row's elements share, from which vectors are spread too
 _LONGEST_SPREAD = 600  # instructions for an element
 
@@ -56,8 +58,8 @@ class MapProblem:
             options.insert(0, halves)
         if not schedule:
             options[-1:-1] = self._flat(width, target)
-        if not schedule and (spread := self._spread(options[-1], target)):
-            options.insert(len(options) - 1, spread)
+        if not schedule:
+            options[-1:-1] = self._one_by_one(options[-1], target)
         histogram = next(filter(_is_histogram, self.stores), None)
         if histogram and not schedule:
             options.insert(0, self._with_private_bins(self._looping(width, given, target), histogram))
@@ -138,13 +140,13 @@ class MapProblem:
         if not (merger := merger_of(self.indices, [], self.stores, target.facts)):
             return []
         flat = MapProblem(tuple(map(merger.statement, self.stores)), merger.indices(self.indices))
-        options = [flat._spread(flat._looping(1, Schedule(), target), target)]
+        options = flat._one_by_one(flat._looping(1, Schedule(), target), target)
         if width > 1:
             vectors = flat._looping(width, Schedule(), target)
             shared = (expr for expr in walk(*expressions_of(flat.stores)) if expr.free and not expr.uses(merger.index))
             is_costly = sum(map(instructions, shared)) >= _COSTLY_ROW
             options.insert(0, (is_costly and flat._spread(vectors, target)) or vectors)
-        return [merger.option(option, self.stores) for option in options if option]
+        return [merger.option(option, self.stores) for option in options]
 
     def _blocked(self, plain: MapOption, target: Target) -> MapOption | None:
         """Each thread takes several neighbouring rows, if they share much of their work, as in a convolution."""
@@ -179,6 +181,15 @@ class MapProblem:
             writes=writes,
             tail=[],
         )
+
+    def _one_by_one(self, plain: MapOption, target: Target) -> list[MapOption]:
+        """What is faster than `plain`, which takes any layout, where vectors do not fit."""
+        reads = find(Form.READ, *(write.value for write in plain.writes))
+        option = self._spread(plain, target)
+        if option is None and len(reads) >= _MANY_READS:
+            option = replace(plain, name=f"{plain.name}_compact", unroll=1)
+        values = [write.value for write in plain.writes]
+        return [compact(option, self.indices, values, target.facts)] if option else []
 
     def _spread(self, plain: MapOption, target: Target) -> MapOption | None:
         """Each thread takes several elements or vectors of one row, and does the row's own work once."""

@@ -76,4 +76,4 @@ def match(stores: list[Statement], target: Target, column_names: list[str]) -> R
         if reduction.free != {index.name for index in rows}:
             raise Misfit("its reductions do not belong to the same rows")
         terms[reduction] = body_over(reduction, columns)
-    return ReduceProblem(fast, rows, columns, terms, scatters)
+    return ReduceProblem(fast, rows, columns, terms, scatters).with_contiguous_row_last()

@@ -8,11 +8,13 @@ from kernloom.plan.lanes import Write
 from kernloom.plan.option import Option
 from kernloom.plan.structs import TEAMS, Parameter, dividers
 
+_VALUES_IN_A_STATE = {"softmax": 2, "moments": 3}
+
 
 @dataclass(frozen=True)
 class Reduction:
     name: str
-    kind: str  # a reduction of the language, or softmax: a maximum and the sum of exponentials below it
+    kind: str  # a reduction of the language, or a state of reduce.cuh that holds several: softmax, moments
     term: Expr
     position: Expr | None  # the index, for argmax and argmin
 
@@ -23,7 +25,7 @@ class Reduction:
     @property
     def state_bytes(self) -> int:
         size = max(4, self.dtype.bytes)
-        return 2 * max(8, size) if self.position else 2 * size if self.kind == "softmax" else size
+        return 2 * max(8, size) if self.position else size * _VALUES_IN_A_STATE.get(self.kind, 1)
 
 
 @dataclass(kw_only=True)

@@ -1,12 +1,14 @@
 """Reductions over the columns of shared rows, with whatever follows from them in the same rows."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kernloom.hardware.architectures import MAX_CLUSTER
 from kernloom.language import make
 from kernloom.language.kinds import Form, Op, Reducer
 from kernloom.language.tree import Expr, Statement, find, replace_nodes, walk
+from kernloom.plan.compact import compact
 from kernloom.plan.fusion import expressions_of, races
 from kernloom.plan.lanes import MAX_VECTOR_BYTES, Lanes, block_threads, steps_along, vector_width
 from kernloom.plan.merging import merger_of
@@ -14,10 +16,12 @@ from kernloom.plan.model import Target, Unavailable
 from kernloom.plan.option import Option, by_name
 from kernloom.plan.reduce.option import ReduceOption, Reduction, Skew
 from kernloom.plan.structs import BARRIER, WORD
+from kernloom.plan.variance import about_the_centre, value_and_centre
 from kernloom.spec.model import Schedule
 
 KEYS = "threads vector unroll cluster split_k"
 _CACHED_REGISTERS = 32
+_MOMENTS = ("squares", "total", "count")
 _LEAST_TINY_ROWS = 1 << 16
 
 
@@ -40,15 +44,27 @@ class ReduceProblem:
 
     @property
     def down_columns(self) -> bool:
-        """Whether more of the data is contiguous along the rows' last index than along the columns'."""
-        votes: Counter[tuple[int, bool]] = Counter()
+        return self.contiguous_row(self.rows[-1:]) is not None
+
+    def contiguous_row(self, candidates: Sequence[Expr]) -> Expr | None:
+        """The one along which more of the data is contiguous than along the columns."""
+        votes: Counter[tuple[int, int]] = Counter()  # by the indices of a read, and its candidate's number or -1
         for term in self.terms.values():
             for read in walk(term, skip=lambda e: e.op is Form.REDUCE):
                 if read.op is Form.READ and read.uses(*self.columns):
-                    along_rows = bool(self.rows) and steps_along(read.args[-1], self.rows[-1])
-                    if along_rows or read.args[-1].uses(*self.columns):
-                        votes[len(read.free), along_rows] += read.tensor.dtype.bits
-        return max(votes, key=lambda vote: (vote[0], votes[vote], vote[1]), default=(0, False))[1]
+                    along = max((n for n, row in enumerate(candidates) if steps_along(read.args[-1], row)), default=-1)
+                    if along >= 0 or read.args[-1].uses(*self.columns):
+                        votes[len(read.free), along] += read.tensor.dtype.bits
+        _, winner = max(votes, key=lambda vote: (vote[0], votes[vote], vote[1]), default=(0, -1))
+        return candidates[winner] if winner >= 0 else None
+
+    def with_contiguous_row_last(self) -> "ReduceProblem":
+        """Neighbouring threads take neighbours along the last, whatever the order of the result's axes."""
+        reads = [read for read in find(Form.READ, *self.terms.values()) if read.uses(*self.columns)]
+        runs_along_columns = any(read.args[-1].uses(*self.columns) for read in reads)
+        if self.down_columns or runs_along_columns or not (row := self.contiguous_row(self.rows)):
+            return self
+        return replace(self, rows=(*(each for each in self.rows if each is not row), row))
 
     def options(self, schedule: Schedule | None, target: Target) -> list[Option]:
         return [*([] if schedule else self._flat(target)), *self._options(schedule, target)]
@@ -98,10 +114,20 @@ class ReduceProblem:
             return list(options[-1:])
         if schedule or width == 1:
             return [*options, streamed]
-        scalar = self._option(1, 8, False, given, target)
+        scalar = self._option(1, 2, False, given, target)
         rereads = len(streamed.passes) > 1 or streamed.element_writes
-        skewed = self._skewed(options[-1] if options and rereads else streamed, scalar, target)
-        return [*options, streamed, *skewed, scalar]
+        skewed = self._skewed(options[-1] if options and rereads else streamed, target)
+        return [*options, streamed, *skewed, self._one_by_one(target), scalar]
+
+    def _one_by_one(self, target: Target) -> ReduceOption:
+        """A register holds a single element, so a thread needs many in flight."""
+        terms = list(self.terms.values())
+        reads = [read for read in find(Form.READ, *terms) if read.uses(*self.columns)]
+        is_light = self.down_columns and len(terms) == len(reads) == 1
+        option = self._option(1, 24 if is_light else 8, False, Schedule(), target)
+        chunks = make.index("chunk", target.facts.count(self.columns))
+        indices = (*self.columns, *self.rows) if self.down_columns else (*self.rows, *self.columns)
+        return compact(option, (chunks, *indices), terms, target.facts)
 
     def _for_tiny_rows(self, width: int, schedule: Schedule | None, target: Target) -> list[ReduceOption]:
         """A thread spends most of its instructions on finding its row, so it had better not share one."""
@@ -112,8 +138,9 @@ class ReduceProblem:
         when = make.conjunction([is_tiny, make.apply(Op.AT_MOST, _LEAST_TINY_ROWS, rows)])
         return [replace(self._option(width, 2, True, Schedule(), target), when=when, max_cluster=1)]
 
-    def _skewed(self, aligned: ReduceOption, scalar: ReduceOption, target: Target) -> list[ReduceOption]:
+    def _skewed(self, aligned: ReduceOption, target: Target) -> list[ReduceOption]:
         """For rows of any length, if everything that runs along them has the same subscripts."""
+        scalar = self._option(1, 1, aligned.resident, Schedule(), target)
         column, writes = self.columns[-1], scalar.element_writes
         roots = [*(r.term for r in scalar.reductions), *(write.value for write in writes)]
         reads = [read for read in find(Form.READ, *roots) if read.uses(column)]
@@ -164,8 +191,17 @@ class ReduceProblem:
             raise Unavailable("clusters need sm_90 or later")
         return cluster
 
-    def _passes(self) -> tuple[list[list[Reduction]], dict[Expr, Expr]]:
-        """The reductions by pass, and the variables that stand for their results."""
+    def _spread_of(self, reduction: Expr) -> tuple[Expr, Expr] | None:
+        """The value and the centre of a variance, whose centre is a multiple of the sum of that value."""
+        is_a_sum = reduction.reducer is Reducer.SUM
+        found = value_and_centre(self.terms[reduction], lambda expr: expr.uses(*self.columns)) if is_a_sum else None
+        if not found or found[1].op not in (Op.DIVIDE, Op.MULTIPLY) or find(Form.REDUCE, found[1].args[1]):
+            return None
+        total = found[1].args[0]
+        return found if self.terms.get(total) is found[0] and total.reducer is Reducer.SUM else None
+
+    def _passes(self, saves_passes: bool) -> tuple[list[list[Reduction]], dict[Expr, Expr]]:
+        """The reductions by pass, and what stands for their results. If it `saves_passes`, a variance needs none."""
         varies = self.rows[-1:] if self.down_columns else ()
         totals = {
             term.args[1]: total
@@ -177,6 +213,15 @@ class ReduceProblem:
         levels: dict[Expr, int] = {}
         for reduction, term in self.terms.items():
             if reduction in results:
+                continue
+            if saves_passes and (spread := self._spread_of(reduction)):
+                value, centre = (replace_nodes(each, results) for each in spread)
+                level, name = levels[spread[1].args[0]], f"moments{sum(map(len, passes))}"
+                squares, total, count = (make.variable(f"{name}.{part}", value.dtype) for part in _MOMENTS)
+                is_empty = make.apply(Op.EQUAL, count, 0)
+                results[reduction] = make.select(is_empty, count, about_the_centre(squares, total, count, centre))
+                levels[reduction] = level
+                passes[level].append(Reduction(name, "moments", value, None))
                 continue
             level = levels[reduction] = max((levels[inner] + 1 for inner in find(Form.REDUCE, term)), default=0)
             kind = "softmax" if reduction in totals else str(reduction.reducer)
@@ -196,7 +241,7 @@ class ReduceProblem:
     def _option(self, width: int, unroll: int, resident: bool, schedule: Schedule, target: Target) -> ReduceOption:
         down = self.down_columns
         lanes = Lanes(self.rows[-1] if down else self.columns[-1], width, target.facts)
-        plain_passes, results = self._passes()
+        plain_passes, results = self._passes(saves_passes=not resident and not down)
         passes = [
             [
                 replace(r, term=lanes.spread(r.term), position=r.position and lanes.spread(r.position))
