@@ -20,7 +20,7 @@ kernels:
       - {M: 16384, N: 8192}
 
   layer_norm_backward:
-    doc: Two launches, since dx reduces along rows and the other gradients reduce down columns.
+    doc: dx reduces along rows, and the other gradients down columns. A large call reads its inputs once.
     inputs:
       dy: bf16[M, N]
       x: bf16[M, N]

@@ -54,7 +54,8 @@ def asked_at(size: Size, card: Card) -> dict[str, bytes]:
     run = run_at(plan, size._asdict())
     names = {option.number: option.name for option in run.variant.launched}
     offers = launcher.call(run, HOPPER, card).choices[0].offers
-    return {names[offer.number]: bytes.fromhex(offer.estimate.question) for offer in offers if offer.estimate}
+    tilings = [offer for offer in offers if offer.number in names]  # a sum in slices is two launches, and no tiling
+    return {names[offer.number]: bytes.fromhex(offer.estimate.question) for offer in tilings if offer.estimate}
 
 
 @dataclass(frozen=True)

@@ -94,9 +94,9 @@ class Linear:
         return Launched(self._library.last_schedule(), split, tuple(report.clusters[1:]))
 
     def tilings(self, tensors: Tensors) -> list[Launched]:
-        """By number. Past the last number the library makes its own choice, and so repeats one."""
+        """By number. After the last come sums in slices, which are two launches, and the library's own choice."""
         found: list[Launched] = []
-        while (launched := self.launched(len(found), tensors)) not in found:
+        while (launched := self.launched(len(found), tensors)) not in found and "," not in launched.tiling:
             found.append(launched)
         return found
 

@@ -34,7 +34,7 @@ class GpuRacer:
     def __init__(self, libraries: Path, quick: bool, time_limit: TimeLimit) -> None:
         self._quick, self._time_limit = quick, time_limit
         self._twins: dict[str, tuple[Twin, Twin]] = {}
-        _set_up_worker(libraries)
+        set_up_worker(libraries)
 
     def prepare(self, name: str) -> None:
         if self._quick:
@@ -43,7 +43,7 @@ class GpuRacer:
             self._warm_up(all_problems()[name])
         except Exception as fault:  # its turn tries again, with the GPU's memory to itself
             print(f"preparing {name}: {describe(fault)}", file=sys.stderr)
-        _release_memory()
+        release_memory()
 
     def race(self, name: str) -> Outcome:
         entry = all_entries()[name]
@@ -51,7 +51,7 @@ class GpuRacer:
         if kernel is None:
             return Outcome(name, fault=f"not in the library `{entry.library}`")
         outcome = self._check_and_time(entry, all_problems()[name], kernel)
-        _release_memory()
+        release_memory()
         return outcome
 
     def _warm_up(self, problem: Problem) -> None:
@@ -69,14 +69,14 @@ class GpuRacer:
         once_us = time_once(partial(kernel, **sets[0]))
         torch.cuda.empty_cache()  # a capture cannot take back the memory that the check has left in the cache
         if self._quick:
-            return _time_alone(checked, entry, _with_keywords(kernel), sets, once_us)
+            return _time_alone(checked, entry, with_keywords(kernel), sets, once_us)
         peers = {
-            "eager": _with_keywords(twin),
-            "compile": _with_keywords(compiled or torch.compile(twin, dynamic=False)),
+            "eager": with_keywords(twin),
+            "compile": with_keywords(compiled or torch.compile(twin, dynamic=False)),
         }
         if problem.vendor:
             peers["vendor"] = problem.vendor
-        return _time_against_peers(checked, peers, _with_keywords(kernel), sets, once_us)
+        return _time_against_peers(checked, peers, with_keywords(kernel), sets, once_us)
 
     def _check(self, entry: Entry, problem: Problem, kernel: Kernel, twin: Twin, arguments: Arguments) -> Outcome:
         updates = updates_of(entry.spec)
@@ -91,7 +91,7 @@ class GpuRacer:
         return Outcome(entry.name, fault=wrongness(error, problem.tolerance), error=error)
 
 
-def _set_up_worker(libraries: Path) -> None:
+def set_up_worker(libraries: Path) -> None:
     sys.path.insert(0, str(libraries))
     torch.set_num_threads(1)
     # Some problems share a twin. Past these limits, torch.compile would quietly run it eagerly.
@@ -100,7 +100,7 @@ def _set_up_worker(libraries: Path) -> None:
 
 
 def _time_alone(checked: Outcome, entry: Entry, ours: Contender, sets: Sequence[Arguments], once_us: float) -> Outcome:
-    ours_us = once_us if once_us > SLOW_US else _graph(ours, sets).least_us()
+    ours_us = once_us if once_us > SLOW_US else graph_of(ours, sets).least_us()
     ratio = entry.peer_us / ours_us
     return replace(checked, ratio=ratio, ours_us=ours_us, peer=entry.peer, peer_us=entry.peer_us, quick=True)
 
@@ -111,7 +111,7 @@ def _time_against_peers(
     graphs, times, faults = {}, {}, {}
     for title, peer in peers.items():
         try:
-            graphs[title] = _graph(peer, sets)
+            graphs[title] = graph_of(peer, sets)
             times[title] = graphs[title].least_us()
         except Exception as fault:
             faults[title] = describe(fault)
@@ -121,20 +121,20 @@ def _time_against_peers(
     if once_us > max(SLOW_US, SLOW_FACTOR * times[best]):
         result = Result(times[best] / once_us, once_us, times[best])
     else:
-        result = duel(_graph(ours, sets), graphs[best], ROUNDS)
+        result = duel(graph_of(ours, sets), graphs[best], ROUNDS)
     return replace(checked, **asdict(result), peer=best, peer_times=times, peer_faults=faults)
 
 
-def _with_keywords(function: Callable[..., Any]) -> Contender:
+def with_keywords(function: Callable[..., Any]) -> Contender:
     return lambda arguments: partial(function, **arguments)
 
 
-def _graph(contender: Contender, sets: Sequence[Arguments]) -> Graph:
+def graph_of(contender: Contender, sets: Sequence[Arguments]) -> Graph:
     """The graph keeps the calls, and so the tensors that a vendor's call has laid out for itself."""
     return Graph(operator.call, [(contender(arguments),) for arguments in sets])
 
 
-def _release_memory() -> None:
+def release_memory() -> None:
     """For the other workers. It raises if a kernel has faulted, and the supervisor then replaces this worker."""
     torch.cuda.synchronize()
     torch.cuda.empty_cache()

@@ -93,7 +93,7 @@ def race(gpu, monkeypatch, tmp_path):
 
     monkeypatch.setattr("field.twins.tensors.DEVICE", "cpu")  # a real GPU could not start beside the pretended one
     monkeypatch.setattr(torch, "compile", lambda twin, dynamic: gpu.taking(COMPILED_US, clip))
-    monkeypatch.setattr(racer, "_set_up_worker", lambda libraries: None)
+    monkeypatch.setattr(racer, "set_up_worker", lambda libraries: None)
     return run
 
 

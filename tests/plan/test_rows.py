@@ -1,12 +1,16 @@
 """Memory-bound kernels that must pass over their data once."""
 
+import itertools
+
 import numpy as np
 import pytest
 from kernloom.hardware.architectures import HOPPER
+from kernloom.plan.costs import bytes_of
 from support import (
     SPECS,
     assert_passes,
     built,
+    forecast_at,
     kernel_text,
     last_schedule,
     launches,
@@ -63,6 +67,64 @@ KERNELS = {
         "y[m, i] = max(x[m, 2 * i + u - 1] for u in range(3)) + x[m, 3 * i + L] + z[m, 4 * i + 3]",
         "strides",
     ),
+    "norm_backward": kernel_text(
+        "dy: bf16[B, T, N]; x: bf16[B, T, N]; gain: bf16[N]",
+        "dx: bf16[B, T, N]; dgain: f32[N]; peak: f32[N]",
+        "scale[b, t] = rsqrt(mean(x[b, t, n] ** 2 for n in range(N)) + 1);"
+        "dx[b, t, n] = dy[b, t, n] * gain[n] * scale[b, t];"
+        "dgain[n] = sum(dy[b, t, n] * x[b, t, n] * scale[b, t] for b in range(B) for t in range(T));"
+        "peak[n] = max(dy[b, t, n] for b in range(B) for t in range(T))",
+        "norm_backward",
+    ),
+    "both_layouts": kernel_text(
+        "x: bf16[B, M, N]",
+        "y: e4m3[B, M, N]; z: e4m3[B, N, M]; top: f32[]",
+        "y[b, m, n] = x[b, m, n]; z[b, n, m] = x[b, m, n];"
+        "top[()] = max(abs(x[b, m, n]) for b in range(B) for m in range(M) for n in range(N))",
+        "both_layouts",
+    ),
+    "bias_backward": kernel_text(
+        "dy: bf16[M, N]; x: bf16[M, N]",
+        "dx: bf16[M, N]; dbias: f32[N]",
+        "dx[m, n] = dy[m, n] if x[m, n] > 0 else 0; dbias[n] = sum(dx[m, n] for m in range(M))",
+        "bias_backward",
+    ),
+    "rescaled": kernel_text(
+        "step: f32[M, 256]",
+        "+state: bf16[M, 256]; +scale: f32[M]",
+        "new[m, i] = state[m, i] * scale[m] + step[m, i]; scale[m] = max(abs(new[m, i]) for i in range(256)) + 1;"
+        "state[m, i] = new[m, i] / scale[m]",
+        "rescaled",
+    ),
+    "pool": kernel_text(
+        "x: bf16[B, L]",
+        "y: bf16[B, L + 1]; z: f16[B, L + 1]",
+        "y[b, i] = max(x[b, i + 3 * r - 4] if 0 <= i + 3 * r - 4 < L else -inf for r in range(4));"
+        "z[b, i] = x[b, i + 1] - x[b, i - 1]",
+        "pool",
+    ),
+    "taps_backward": kernel_text(
+        "dy: f32[T, C]; x: f32[T, C]",
+        "dw: f32[C, 3]",
+        "dw[c, i] = sum(dy[t, c] * x[t + i - 2, c] for t in range(T))",
+        "taps_backward",
+    ),
+    "weighted_norm": kernel_text(
+        "x: bf16[M, N]; gain: f32[N]",
+        "y: bf16[M, N]",
+        "y[m, n] = x[m, n] * gain[n] - max(x[m, i] for i in range(N)) + n // 4",
+        "weighted_norm",
+    ),
+    "spread": kernel_text(
+        "x: f32[A, B, C]",
+        "y: f32[B]",
+        "mu[b] = mean(x[a, b, c] for a in range(A) for c in range(C));"
+        "y[b] = mean((x[a, b, c] - mu[b]) ** 2 for a in range(A) for c in range(C))",
+        "spread",
+    ),
+    "quotients": kernel_text(
+        "x: i64[N]; D: size", "y: i64[N]; z: i64[N]", "y[n] = x[n] // D; z[n] = x[n] % D", "quotients"
+    ),
 }
 SPEC = KERNELS.values()
 
@@ -104,10 +166,92 @@ def test_strided_reads_are_vectors():
 
 def test_a_narrow_matrix_is_transposed_without_tiles():
     kernels = built(SPECS)
-    for shape, is_tiled in (((200, 3), False), ((3, 200), False), ((16, 200), True)):
+    for shape, is_tiled in (((200, 3), False), ((3, 200), False), ((48, 200), True)):
         x = np.arange(shape[0] * shape[1]).reshape(shape).astype("bfloat16")
         assert (kernels.transpose(x) == x.T).all()
         assert ("tiled" in last_schedule(kernels)) == is_tiled
+
+
+def integers(*shape, dtype="bfloat16"):
+    return np.random.default_rng(sum(shape)).integers(-4, 5, shape).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("norm_backward", {"B": 4, "T": 4096, "N": 4096}),
+        ("both_layouts", {"B": 2, "M": 8192, "N": 4096}),
+        ("bias_backward", {"M": 16384, "N": 4096}),
+        ("rescaled", {"M": 1 << 18}),
+        ("taps_backward", {"T": 16384, "C": 4096}),
+    ],
+)
+def test_a_large_call_moves_its_tensors_once(name, sizes):
+    plan = plans_of(spec_of(*SPEC))[name]
+    call, own_bytes = forecast_at(plan, **sizes)
+    written_back = sum(bytes_of(t, sizes) for t in plan.programs[0].tensors.values() if t.role == "update")
+    assert sum(launch.bytes for launch in call.launches) < 1.1 * (own_bytes + written_back)
+
+
+def test_a_long_row_gives_its_mean_and_its_variance_in_one_pass():
+    options = plans_of(spec_of(*SPEC))["spread"].variants[HOPPER][0].launched
+    assert {len(option.passes) for option in options if not option.resident} == {1}
+
+
+@on_both_targets
+def test_teams_gather_the_columns_of_many_rows(target):
+    kernels, dy, x = built(spec_of(*SPEC), target), integers(3, 1367, 1024), integers(3, 1367, 1024)[::-1].copy()
+    dx, dgain, peak = kernels.norm_backward(dy, x, np.ones(1024, "bfloat16"))
+    assert "and_columns" in last_schedule(kernels)
+    dy, x = dy.astype(np.float64), x.astype(np.float64)
+    scale = 1 / np.sqrt((x**2).mean(2, keepdims=True) + 1)
+    np.testing.assert_allclose(dx.astype(np.float64), dy * scale, rtol=0.01)
+    np.testing.assert_allclose(dgain, (dy * x * scale).sum((0, 1)), atol=0.01)
+    assert (peak == dy.max((0, 1))).all()
+
+
+@on_both_targets
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_any_order_of_axes_in_memory_is_walked(order, target):
+    kernels, shape = built(spec_of(*SPEC), target), (37, 21, 339)
+    x = integers(*(shape[axis] for axis in order), dtype=np.float32).transpose(np.argsort(order))
+    np.testing.assert_allclose(kernels.spread(x), x.var((0, 2), np.float64), rtol=1e-5)
+    assert "walked" in last_schedule(kernels)
+
+
+def test_an_input_that_lies_across_its_result_is_copied_if_it_is_large():
+    kernels, gain = built(spec_of(*SPEC)), np.ones(512, np.float32)
+    for rows, schedule in ((1100, "resident"), (9, "walked")):
+        x = integers(512, rows).T
+        wanted = x.astype(np.float32) - x.astype(np.float32).max(1, keepdims=True) + np.arange(512) // 4
+        assert (kernels.weighted_norm(x, gain) == wanted.astype("bfloat16")).all()
+        assert schedule in last_schedule(kernels)
+
+
+def test_a_weight_does_not_keep_odd_rows_from_vectors():
+    kernels = built(spec_of(*SPEC))
+    kernels.weighted_norm(integers(3, 1001), np.ones(1001, np.float32))
+    assert last_schedule(kernels).endswith("_skewed")
+
+
+@on_both_targets
+@pytest.mark.parametrize(("length", "schedule"), [(600, "map_x8_ragged"), (301, "map_x8_ragged_reads")])
+def test_a_window_stores_vectors_into_rows_of_any_length(length, schedule, target):
+    kernels, x = built(spec_of(*SPEC), target), integers(9, length)
+    _, z = kernels.pool(x)
+    assert last_schedule(kernels) == schedule
+    padded = np.pad(x.astype(np.float16), ((0, 0), (1, 2)))
+    assert (z == padded[:, 2:] - padded[:, :-2]).all()
+
+
+@on_both_targets
+@pytest.mark.parametrize("divisor", [0, 1, 7, 1 << 32, (1 << 62) + 1, (1 << 63) - 1])
+def test_a_prepared_division_is_exact(divisor, target):
+    x = np.array([0, 1, -1, 6, 7, -7, -8, (1 << 62) + 1, (1 << 63) - 1, -(1 << 63)], np.int64)
+    y, z = built(spec_of(*SPEC), target).quotients(x, D=divisor)
+    assert list(zip(y.tolist(), z.tolist(), strict=True)) == [
+        divmod(n, divisor) if divisor else (0, 0) for n in x.tolist()
+    ]
 
 
 def test_a_transposed_result_keeps_out_of_a_reductions_launch():

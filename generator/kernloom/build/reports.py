@@ -13,6 +13,8 @@ _BODY_ERROR = re.compile(
 )
 _BODY_MENTION = re.compile(r'body (\w+) (\d+)(?:"|:(\d+)|\((\d+))')
 
+_TRADED_BYTES, _FEW_REGISTERS = 32, 64  # ptxas spills a few words by choice, to fit more blocks
+
 
 @dataclass(frozen=True)
 class Usage:
@@ -31,7 +33,7 @@ def usage_of(log: str) -> dict[str, Usage]:
 def warnings_in(log: str, place: str) -> list[str]:
     warnings = []
     for kernel, usage in usage_of(log).items():
-        if usage.spilled_bytes:
+        if usage.spilled_bytes > _TRADED_BYTES * (usage.registers <= _FEW_REGISTERS):
             warnings.append(
                 f"{place}: warning: {kernel} runs out of registers and spills {usage.spilled_bytes} bytes,"
                 " which slows it; try a smaller tile or unroll"

@@ -14,6 +14,7 @@ from kernloom.emit.parts import FeedSite, Macros, SinkSite
 from kernloom.emit.printer import Printer, literal
 from kernloom.hardware.dtypes import DType
 from kernloom.language import make
+from kernloom.language.facts import Facts
 from kernloom.language.show import show
 from kernloom.language.tree import Expr
 from kernloom.plan.option import RANK_COST
@@ -95,6 +96,8 @@ def _environment() -> Environment:
         used=used,
         extent_of=extent_of,
         TRUE=make.TRUE,
+        ONE=make.ONE,
+        no_facts=Facts(),
         RANK_COST=RANK_COST,
         zip=zip,
         gcd=math.gcd,

@@ -8,7 +8,6 @@ from kernloom.emit.forms import forms_of
 from kernloom.emit.interface import arguments_of
 from kernloom.hardware.architectures import Architecture
 from kernloom.hardware.dtypes import DType
-from kernloom.language.facts import Facts
 from kernloom.language.kinds import Form
 from kernloom.language.tree import find
 from kernloom.plan.model import KernelPlan
@@ -83,7 +82,6 @@ def kernel_files(plan: KernelPlan, library: str, simulated: bool) -> dict[str, s
         configs=[config_header(plan.name, arch) for arch in architectures],
         image=lambda arch: image_symbol(library, plan.name, arch),
         sizes_in=lambda expr: find(Form.SIZE, expr),
-        no_facts=Facts(),
         scalars=scalars,
         scalar_value=scalar_value,
         aliases=[

@@ -69,9 +69,12 @@ class Printer:
         self.count = 0
         self.never_branches = False
         self.compact: Compact | None = None
+        self.divisors: Mapping[Expr, str] = {}
+        self.quotients: Mapping[Expr, str] = {}
 
     def for_option(self, option: Option) -> "Printer":
         printer = copy.copy(self)
+        printer.divisors, printer.quotients = option.divisors, option.quotients
         if option.compact:
             printer.compact, printer.facts = option.compact, option.compact.facts
         return printer
@@ -83,6 +86,14 @@ class Printer:
             return None
         flags = (tensor.name in self.compact.windows, not self.is_inside(tensor, subscripts))
         return "near<{}, {}>".format(*(str(flag).lower() for flag in flags))
+
+    def moving(self, subscripts: Sequence[Expr], texts: Sequence[str]) -> list[str]:
+        """The subscripts for `near`, which finds what the lanes of a walk share if it is given their steps."""
+        walked = self.compact.moving if self.compact else ()
+        return [
+            f"{local(at.name)}moving" if at in walked else _bare(text)
+            for at, text in zip(subscripts, texts, strict=True)
+        ]
 
     def without_branches(self) -> "Printer":
         """Works out both sides of an `if`, so that neighbouring elements share their loads and hide their waits."""
@@ -156,7 +167,7 @@ class Printer:
             case Form.SIZE | Form.SCALAR | Form.INDEX:
                 return "lane" if expr is LANE else local(expr.name)
             case Form.READ if near := self.near(expr.tensor, expr.args):
-                return f"{local(expr.tensor.name)}.at_{near}({listed})"
+                return f"{local(expr.tensor.name)}.at_{near}({', '.join(self.moving(expr.args, args))})"
             case Form.READ | Form.VECTOR:
                 guard = "" if self.is_inside(expr.tensor, expr.args) else "_or_zero"
                 method = f"at{guard}" if expr.op is Form.READ else f"vector{guard}<{self.width}>"
@@ -179,7 +190,7 @@ class Printer:
                 source, result = expr.bitcast_types
                 return f"bitcast<{result}, {source}>({listed})"
             case Op():
-                return self._builtin(expr, args, listed)
+                return self.quotients.get(expr) or self._builtin(expr, args, listed)
             case (
                 Form.REDUCE
                 | Form.SOFTMAX
@@ -221,6 +232,9 @@ class Printer:
                 return f"i64({'u32' if narrow else 'u64'}({_bare(args[0])}) {sign} {divisor})"
         if dtype.is_float:
             return f"real::{op}({listed})"
+        if op in (Op.FLOOR_DIVIDE, Op.MODULO) and (divider := self.divisors.get(expr.args[1])):
+            is_small = self._fits_32_bits(expr.args[0]) and self.facts.ranges.of(expr.args[0])[0] >= 0
+            return f"prepared::{op}({'u32' if is_small else 'i64'}({_bare(args[0])}), {divider})"
         if op in (Op.FLOOR_DIVIDE, Op.MODULO) and dtype is I64:
             (least, most), (least_divisor, _) = map(self.facts.ranges.of, expr.args)
             if narrow and self._fits_32_bits(expr):

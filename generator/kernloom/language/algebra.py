@@ -7,7 +7,7 @@ from functools import lru_cache
 from kernloom.hardware.dtypes import I64
 from kernloom.language import make
 from kernloom.language.kinds import Form, Op
-from kernloom.language.tree import Expr, find, replace_nodes, walk
+from kernloom.language.tree import Expr, find, replace_nodes, rewrite, walk
 
 Monomial = tuple[Expr, ...]
 _MAX_TERMS = 32
@@ -73,6 +73,16 @@ def polynomial(expr: Expr) -> Polynomial:
         if small and len(result.terms) <= _MAX_TERMS:
             return result
     return Polynomial({(expr,): 1})
+
+
+def ordered_sum(expr: Expr) -> Expr:
+    is_sum = expr.dtype is I64 and expr.op in (Op.ADD, Op.SUBTRACT, Op.MULTIPLY)
+    return polynomial(expr).expr() if is_sum and expr.free else expr
+
+
+def with_ordered_sums(root: Expr) -> Expr:
+    """Puts the arithmetic on indices in one form, and leaves their extents as they are."""
+    return rewrite(root, ordered_sum)
 
 
 def is_size(expr: Expr) -> bool:

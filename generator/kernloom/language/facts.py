@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from kernloom.hardware.dtypes import I64
 from kernloom.language import make
-from kernloom.language.algebra import Polynomial, polynomial, positive_divisor
+from kernloom.language.algebra import Polynomial, ordered_sum, polynomial, positive_divisor
 from kernloom.language.kinds import Form, Op
 from kernloom.language.ranges import WRAPPING, Ranges
 from kernloom.language.tree import Expr, Tensor, rewrite, walk
@@ -56,7 +56,13 @@ class Facts:
                 for one, other in [term.args, term.args[::-1]] if term.op is Op.EQUAL else [term.args]:
                     self._limit(one, self.ranges.of(other)[1])
                     if term.op is Op.EQUAL and one.op is Op.MODULO and other is make.ZERO:
-                        self.multiples.append((one.args[0], one.args[1]))
+                        self._assume_multiple(*one.args)
+
+    def _assume_multiple(self, value: Expr, divisor: Expr) -> None:
+        self.multiples.append((value, divisor))
+        if divisor.op is not Form.CONST and min(self.ranges.of(value)[0], self.ranges.of(divisor)[0]) >= 0:
+            share = make.apply(Op.FLOOR_DIVIDE, value, divisor)  # so that g * share + i is known to be under the value
+            self.non_negative.append(self.exact(value) - self.exact(divisor) * polynomial(share))
 
     def in_branch(self, condition: Expr, holds: bool) -> "Facts":
         """For the side of an `if` on which the condition holds, or the one on which it does not."""
@@ -210,7 +216,6 @@ class Facts:
                 rest = Polynomial({m: c for m, c in terms.items() if c % divisor})
                 if all(self._prove(gap, [_STEPS_IN_A_PROOF]) for gap in (rest, rest * -1 + (divisor - 1))):
                     return (whole if expr.op is Op.FLOOR_DIVIDE else rest).expr()
-            is_sum = expr.dtype is I64 and expr.op in (Op.ADD, Op.SUBTRACT, Op.MULTIPLY)
-            return polynomial(expr).expr() if is_sum and expr.free else expr
+            return ordered_sum(expr)
 
         return rewrite(make.refold(root), rule)

@@ -277,6 +277,8 @@ class Statement:
     # Joins the values that meet, which only a product's epilogue can. LOGSUMEXP sums exp(value - their maximum),
     # MEAN sums (value - their mean) ** 2, and an index counts from the first of them.
     folds: Reducer | None = None
+    # Runs in the launch of others that read the same data. A reduction's first index then shares out its terms.
+    rides: bool = False
     once_a_group: bool = False  # all columns of a GROUP have the same value and subscripts, so one of them writes
     source: int = field(default=0, compare=False)  # the position in `compute` of the statement that it comes from
 

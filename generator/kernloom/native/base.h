@@ -113,6 +113,13 @@ struct SmallDivider {
   u32 divisor, multiplier, shift;
 };
 
+// For the language's division by a size, which may be zero.
+struct SizeDivider {
+  Divider wide;
+  SmallDivider narrow;
+  u32 exists;  // all ones, or zero
+};
+
 // How the tiles of a product are numbered. The host prepares the divisions, since a block's first load waits for them.
 struct TileOrder {
   i32 rows, columns;
@@ -175,18 +182,6 @@ struct SharedRows {
   QueryTiles order;
   u32 parts;  // that the keys are split in
   f32* partials;
-};
-
-// The runtime's own kernel, which copies between any two layouts. It works in tiles over axes 0 and 1,
-// or, where axis 0 is long and contiguous on both sides, in pieces of its rows.
-struct CopyJob {
-  static constexpr int tile = 64, threads = 256, piece_bytes = 2048;
-  u8* to;
-  const u8* from;
-  i64 shape[8], to_stride[8], from_stride[8];  // strides in bytes
-  i64 tiles;
-  int rank, element_bytes;
-  bool in_pieces = false;  // which `tiles` then counts
 };
 
 }  // namespace kernloom

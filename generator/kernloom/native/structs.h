@@ -3,6 +3,7 @@
 #include <kernloom/base.h>
 #include <kernloom/patches.h>
 #include <kernloom/sequences.h>
+#include <kernloom/walks.h>
 
 // Shared memory is addressed with 32 bits, so a field is found by its offset and not through a pointer.
 #define KL_OFFSET(Struct, field) int(__builtin_offsetof(Struct, field))

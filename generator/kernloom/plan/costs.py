@@ -7,7 +7,7 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from kernloom.language import make
@@ -244,6 +244,9 @@ def depthwise_work(results: float, taps: float) -> Work:
 
 def work_of(family: str, stores: Sequence[Statement], sizes: Sizes) -> Work:
     """One launch of the family, whose stores hold their reductions. Attention counts every score, masked or not."""
+    if any(store.rides for store in stores):
+        hosts = work_of(family, [store for store in stores if not store.rides], sizes)
+        return replace(hosts, bytes=sum(traffic(stores, sizes).values()))
     loops = _store_loops(stores)
     if family == "matmul":
         loops = {indices: each * max(1, each / _SHORT_EPILOGUE) ** 2 for indices, each in loops.items()}
@@ -301,7 +304,9 @@ def _bytes_read_again(stores: Sequence[Statement], sizes: Sizes) -> float:
         return 0
     rows = {index.name for index in free_indices(long[0])}
     passes = {len(find(Form.REDUCE, each.body)) for each in long if each.body.op is not Op.EXP_BELOW}
-    rereads = len(passes) - 1 + any(len(store.indices) > len(rows) for store in stores)
+    elements = [store.value for store in stores if len(store.indices) > len(rows)]
+    writes_early = len(passes) == 1 and not find(Form.REDUCE, *elements)
+    rereads = len(passes) - 1 + (bool(elements) and not writes_early)
     return rereads * sum(bytes_of(tensor, sizes) for tensor in {read.tensor for read in _reads_along(long[0])})
 
 

@@ -12,12 +12,14 @@ from kernloom.plan.convolution import menu as convolution_menu
 from kernloom.plan.costs import Sizes, Work, code_size, work_of
 from kernloom.plan.fusion import fuse
 from kernloom.plan.map import match as map_family
+from kernloom.plan.map import riders as tile_riders
 from kernloom.plan.matmul import menu as matmul_menu
 from kernloom.plan.model import Misfit, Target
 from kernloom.plan.option import Option
 from kernloom.plan.ranges import problem as ranges_family
 from kernloom.plan.recurrence import match as recurrence_family
 from kernloom.plan.reduce import match as reduce_family
+from kernloom.plan.reduce import riders as row_riders
 from kernloom.plan.scan import problem as scan_family
 from kernloom.plan.sort import problem as sort_family
 from kernloom.spec.model import Role, Schedule
@@ -66,6 +68,7 @@ _MATCHERS: dict[str, Callable[[list[Statement], Target], Problem]] = {
     "recurrence": recurrence_family.match,
     "sort": sort_family.match,
 }
+_HOSTS: dict[str, Callable[[list[Statement], Target], Problem]] = {"map": tile_riders.match, "reduce": row_riders.match}
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,10 @@ class Launch:
     run: Sequence[Statement]
     problem: Problem
     not_fused: str | None = None  # why what follows is another launch
+
+    @property
+    def has_riders(self) -> bool:
+        return any(statement.rides for statement in self.run)
 
     def work(self, sizes: Sizes) -> Work:
         if isinstance(self.problem, convolution_menu.ConvolutionProblem | gradient.GradientProblem):
@@ -93,6 +100,8 @@ def fit(family: str, run: Sequence[Statement], read_later: set[Tensor], target: 
     forms = {statement.value.op for statement in run}
     if family == "scan" and {Form.RECURRENCE, Form.REDUCE} <= forms:  # in order, its state need not be stored
         family = "recurrence"
+    if any(statement.rides for statement in run) and family not in _HOSTS:
+        raise Misfit(f"a {family} kernel cannot share its reads")
     for form, title in _TITLES.items():
         if form in forms - _FORMS.get(family, {Form.REDUCE}):
             raise Misfit(f"a {family} kernel cannot hold {title}")
@@ -101,7 +110,9 @@ def fit(family: str, run: Sequence[Statement], read_later: set[Tensor], target: 
     stores = fuse(run, read_later, target.facts)
     reductions = [statement.value for statement in run if statement.value.op is Form.REDUCE]
     problem: Problem
-    if family == "attention":
+    if any(statement.rides for statement in run):
+        problem = _HOSTS[family](stores, target)
+    elif family == "attention":
         taken = {index.name for store in stores for index in store.indices}
         key = next((top.bound[0].name for top in reductions if top.reducer is Reducer.MAX), "key")
         problem = attention_menu.match(stores, target, target.fresh_name(key) if key in taken else key)

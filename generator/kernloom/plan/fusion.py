@@ -88,6 +88,18 @@ def over_indices(store: Statement, indices: tuple[Expr, ...], facts: Facts) -> S
     return with_values(store, values, tuple(renamed.get(index, index) for index in store.indices), facts)
 
 
+def paired(own: Sequence[Expr], others: Sequence[Expr], facts: Facts) -> dict[str, Expr]:
+    """For each index's name, the first of the others that is left with the same extent."""
+    left, pairs = list(others), {}
+    for index in own:
+        if partner := next((other for other in left if facts.equal(other.extent, index.extent)), None):
+            pairs[index.name] = partner
+            left.remove(partner)
+    if left or len(pairs) < len(own):
+        raise Misfit("they run over different indices")
+    return pairs
+
+
 def races(store: Statement, name: str, stores: Sequence[Statement], own_terms: Sequence[Expr] | None = None) -> bool:
     """Whether, if `store` wrote the memory of the tensor `name`, another thread might be reading that element.
 

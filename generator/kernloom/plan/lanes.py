@@ -41,6 +41,7 @@ class Lanes:
     facts: Facts
     needs: list[Expr] = field(default_factory=list)
     vectors: dict[Tensor, int] = field(default_factory=dict)
+    skewed: Sequence[Tensor] | None = None  # the first lane may have any index, and only these are aligned there
     _spread: dict[Expr, Expr] = field(default_factory=dict)
 
     def spread(self, root: Expr) -> Expr:
@@ -62,6 +63,8 @@ class Lanes:
             return make.apply(Op.ADD, expr, LANE)
         if expr.op is Form.READ and expr.args and (picked := self._from_vectors(expr)):
             return picked
+        if self.skewed is not None:
+            return expr.with_args(self._spread[arg] for arg in expr.args)
         if expr.op is Op.RANDOM and (shared := self._random_in_run(*expr.args)):
             return shared
         divisor = positive_divisor(expr)
@@ -97,6 +100,8 @@ class Lanes:
         self, tensor: Tensor, subscripts: tuple[Expr, ...], may_shift: bool, has_gaps: bool = False
     ) -> int | None:
         """How far past an aligned vector the lanes' elements start, if they are neighbours in memory."""
+        if self.skewed is not None and tensor not in self.skewed:
+            return None
         run = (
             self._run(subscripts[-1]) if subscripts and tensor.dtype.bits * self.width <= 8 * MAX_VECTOR_BYTES else None
         )

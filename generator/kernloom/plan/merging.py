@@ -4,13 +4,14 @@ A row of any length then runs on into the next, and an element's place takes few
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from kernloom.language import make
 from kernloom.language.facts import Facts
-from kernloom.language.kinds import Form
-from kernloom.language.tree import Expr, Statement, Tensor, node, walk
+from kernloom.language.kinds import Form, Op
+from kernloom.language.ranges import integer_range
+from kernloom.language.tree import Expr, Statement, Tensor, accesses, node, walk
 from kernloom.plan.option import MergedAxes, Option
 
 AnOption = TypeVar("AnOption", bound=Option)
@@ -21,6 +22,7 @@ class Merger:
     run: tuple[Expr, ...]
     index: Expr  # which stands for them
     first_axes: dict[Tensor, int]
+    digits: dict[Expr, Expr] = field(default_factory=dict)  # the run's indices, for what uses them apart
 
     def _spliced(self, items: tuple[Expr, ...], first: int, merged: Expr) -> tuple[Expr, ...]:
         return (*items[:first], merged, *items[first + len(self.run) :])
@@ -36,7 +38,7 @@ class Merger:
         done: dict[Expr, Expr] = {}
         for expr in _outside_reductions([root]):
             if expr.op is Form.REDUCE or not expr.free or expr.op is Form.INDEX:
-                done[expr] = expr
+                done[expr] = self.digits.get(expr, expr)
             elif expr.op is Form.READ and expr.tensor in self.first_axes:
                 subscripts = tuple(done[arg] for arg in expr.args)
                 subscripts = self._spliced(subscripts, self.first_axes[expr.tensor], self.index)
@@ -101,3 +103,25 @@ def merger_of(
         if axes := _first_axes(run, roots, stores):
             return Merger(run, make.index(run[-1].name, facts.count(run)), axes)
     return None
+
+
+def merger_of_all(stores: Sequence[Statement], indices: tuple[Expr, ...], facts: Facts) -> Merger | None:
+    """For the tensors that have all of the indices. Smaller ones are read at the digits of the one index left."""
+    reads = accesses(*(store.value for store in stores))
+    places = [*((read.tensor, read.args) for read in reads), *((store.target, store.subscripts) for store in stores)]
+    whole = {tensor: 0 for tensor, at in places if at == indices and _first_axis(tensor, at, indices) == 0}
+    names, apart = (
+        {tensor.name for tensor in whole},
+        [tensor for tensor, at in places if at != indices or tensor not in whole],
+    )
+    has_large_gathers = any(read.tensor not in whole and all(map(read.uses, indices)) for read in reads)
+    if has_large_gathers or any(tensor.name in names for tensor in apart) or any(s.target not in whole for s in stores):
+        return None
+    flat, digits = make.index(indices[-1].name, facts.count(indices)), {}
+    for position, index in enumerate(indices):
+        below = facts.count(indices[position + 1 :])
+        if integer_range(below)[0] < 0:  # it wraps only if there is nothing to do, but a divider needs to know
+            below = make.apply(Op.MAX, below, 0)
+        above = make.apply(Op.FLOOR_DIVIDE, flat, below)
+        digits[index] = make.apply(Op.MODULO, above, facts.count([index])) if position else above
+    return Merger(indices, flat, whole, digits)

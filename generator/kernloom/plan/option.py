@@ -2,15 +2,27 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
+from kernloom.hardware.dtypes import I64
 from kernloom.hardware.mma import Mma
 from kernloom.language import make
+from kernloom.language.algebra import is_size
 from kernloom.language.facts import Facts
-from kernloom.language.kinds import Form
-from kernloom.language.tree import Expr, Statement, Tensor, accesses, find
+from kernloom.language.kinds import Form, Op
+from kernloom.language.ranges import integer_range
+from kernloom.language.tree import Expr, Statement, Tensor, accesses, find, walk
 from kernloom.plan.part import Part
 from kernloom.plan.portions import Portions
-from kernloom.plan.structs import Parameter, Settings, SharedMemory, tensor_parameter, value_parameter
+from kernloom.plan.structs import (
+    LONG,
+    SIZE_DIVIDER,
+    Parameter,
+    Settings,
+    SharedMemory,
+    tensor_parameter,
+    value_parameter,
+)
 from kernloom.spec.model import Schedule
 
 RANK_COST = 1e9  # in microseconds, which no estimate reaches
@@ -35,6 +47,7 @@ class Compact:
 
     facts: Facts  # with the limits that the option `needs`
     windows: frozenset[str]  # tensors with a last stride of 1, so that the taps of a window share one address
+    moving: tuple[Expr, ...] = ()  # indices that a walk gives, and whose lanes lie a constant step apart
 
 
 @dataclass(kw_only=True)
@@ -93,7 +106,19 @@ class Option:
     @property
     def parameters(self) -> list[Parameter]:
         """The fields of `struct Params`."""
-        return [*self.own_parameters, *map(tensor_parameter, self.tensors), *map(value_parameter, self.values)]
+        own = [*self.own_parameters, *(Parameter(name, SIZE_DIVIDER) for name in self.divisors.values())]
+        own += [Parameter(name, LONG) for name in self.quotients.values()]
+        return [*own, *map(tensor_parameter, self.tensors), *map(value_parameter, self.values)]
+
+    @property
+    def divisors(self) -> dict[Expr, str]:
+        """The sizes for which the launcher prepares a division, with the name of each one's parameter."""
+        return {}
+
+    @property
+    def quotients(self) -> dict[Expr, str]:
+        """The same for the divisions of sizes that it does itself."""
+        return {}
 
     @property
     def feeds_and_sinks(self) -> list[Part]:
@@ -123,6 +148,29 @@ class Option:
         return iter(())
 
 
+@dataclass(kw_only=True)
+class RowOption(Option):
+    """A kernel that memory should bound, and so one that cannot afford a division for each vector."""
+
+    @property
+    def divisors(self) -> dict[Expr, str]:
+        sizes = dict.fromkeys(e.args[1] for e in self._divisions if e.free and integer_range(e.args[1])[0] >= 0)
+        return {size: f"divisor{number}" for number, size in enumerate(sizes)}
+
+    @property
+    def quotients(self) -> dict[Expr, str]:
+        return {size: f"quotient{number}" for number, size in enumerate(filter(is_size, self._divisions))}
+
+    @property
+    def printed(self) -> list[Expr]:
+        return [expr for store in self.stores for expr in store.expressions]
+
+    @cached_property
+    def _divisions(self) -> list[Expr]:
+        divisions = (e for e in walk(*self.printed) if e.op in (Op.FLOOR_DIVIDE, Op.MODULO) and e.dtype is I64)
+        return [e for e in divisions if e.args[1].op is not Form.CONST and is_size(e.args[1])]
+
+
 def by_name(tensors: list[Tensor]) -> list[Tensor]:
     """The versions of an updated tensor share their memory."""
     return list({tensor.name: tensor for tensor in tensors}.values())
@@ -138,6 +186,7 @@ class Step:
     scratch: list[Tensor] = field(default_factory=list)  # that this step fills
     not_fused: str | None = None  # why the statement after it needs another launch
     only_for: Sequence[str] = ()  # if there are any, it runs only when a call wants one of these outputs
+    reordered: Sequence[tuple[Tensor, Tensor]] = ()  # inputs to copy if they lie across the result beside each
 
     def holds(self, family: str) -> bool:
         """Whether any of its launches may be of that family."""

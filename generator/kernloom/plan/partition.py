@@ -17,10 +17,12 @@ from kernloom.plan.families import Launch, fit
 from kernloom.plan.graph import Graph
 from kernloom.plan.matmul.menu import MatmulProblem
 from kernloom.plan.model import Misfit, Target
+from kernloom.plan.riders import with_riders
 from kernloom.plan.scratch import reused, stored_by
 from kernloom.plan.sharing import with_shared_values
-from kernloom.plan.snapshots import racing, stale, with_snapshots, with_staged_scatters
+from kernloom.plan.snapshots import racing, stale, with_late_updates, with_snapshots, with_staged_scatters
 from kernloom.plan.staging import with_stored_operands
+from kernloom.plan.unrolling import with_short_indices_unrolled
 
 
 @dataclass(frozen=True)
@@ -91,9 +93,11 @@ def _partition(graph: Graph, target: Target) -> Partition:
     slow = [(graph.run_of(nodes), misfit) for nodes, misfit in refused if misfit.near_miss]
     taken = {statement.target for nodes in attentions for statement in graph.run_of(nodes)}
     statements = with_shared_values(with_stored_operands(graph.statements, taken, target), taken, target)
+    statements = with_short_indices_unrolled(statements, taken, target)
     if not (totals := [s for s in statements if forward_convolution(s.value, target.for_a_trial())]):
-        cut = _first_cut(statements, target)
-        return Partition(_finished(with_folds(cut, target), target), slow, _with_sized_groups(cut, target))
+        cut = _first_cut(_better(statements, with_late_updates(statements, target), 1 / CLEAR_GAIN, target), target)
+        shortcuts = [*_with_sized_groups(cut, target), *_with_riders(cut, target)]
+        return Partition(_finished(with_folds(cut, target), target), slow, shortcuts)
     storing = _better(statements, with_reducing_sinks(statements, False, target), 1, target)
     repeating = with_reducing_sinks(statements, True, target)
     if not (repeated := [s for s in totals if sum(other.value is s.value for other in repeating) > 1]):
@@ -124,6 +128,14 @@ def _with_sized_groups(cut: Cut, target: Target) -> list[Shortcut]:
     products = [launch.problem for launch in launches if isinstance(launch.problem, MatmulProblem)]
     needs = make.conjunction([sized.needs, *(product.group_needs(target) for product in products)])
     return [Shortcut(launches, make.conjunction(product.fills_large_tiles(target) for product in products), needs)]
+
+
+def _with_riders(cut: Cut, target: Target) -> list[Shortcut]:
+    """For the calls that are large enough to gain by reading once what several launches would read."""
+    if not (found := with_riders(cut, target)):
+        return []
+    launches, when = found
+    return [Shortcut(_finished(launches, target), when)]
 
 
 def _better(usual: list[Statement], leaner: list[Statement], allowed: float, target: Target) -> list[Statement]:

@@ -26,10 +26,11 @@ from kernloom.plan.notices import notices_for
 from kernloom.plan.option import Option, Step
 from kernloom.plan.partition import Shortcut, partition
 from kernloom.plan.portions import Portions, portions_of
+from kernloom.plan.reduce.problem import ReduceProblem
 from kernloom.plan.scratch import allocated_by, served_by
 from kernloom.plan.sizes import planning_sizes
 from kernloom.plan.verifier import flaws_in
-from kernloom.spec.model import Kernel, Schedule
+from kernloom.spec.model import Kernel, Role, Schedule
 
 _TENSOR_CORE_KEYS = {"mma", "tile", "tensor_maps"}
 
@@ -191,7 +192,11 @@ class _VariantPlanner:
         steps = self.steps_of(launches)
         for step, launch in zip(steps, launches, strict=True):
             step.options = launch.problem.options(None, replace(self.target, only_light=True))
-        return replace(self.sequence(steps, launches, [shortcut.needs]), when=shortcut.when, needs=shortcut.needs)
+        # A launch with riders has one kernel, so the sequence is only for the calls which that takes.
+        strict = [step.options[0] for step, launch in zip(steps, launches, strict=True) if launch.has_riders]
+        needs = make.conjunction([shortcut.needs, *(option.needs for option in strict)])
+        vectors = {t: width for o in strict for t, width in o.vectors.items() if t.role is not Role.INTERMEDIATE}
+        return replace(self.sequence(steps, launches, [needs]), when=shortcut.when, needs=needs, vectors=vectors)
 
     def sequence(self, steps: list[Step], launches: Sequence[Launch], conditions: Sequence[Expr]) -> Option:
         portions: list[Portions] = []
@@ -282,7 +287,10 @@ class _VariantPlanner:
 
 
 def _step_of(launch: Launch) -> Step:
-    return Step(launch.problem.family, _texts(launch.run), [], allocated_by(launch), launch.not_fused)
+    reordered = launch.problem.read_as_written if isinstance(launch.problem, ReduceProblem) else []
+    return Step(
+        launch.problem.family, _texts(launch.run), [], allocated_by(launch), launch.not_fused, reordered=reordered
+    )
 
 
 def _texts(statements: Sequence[Statement]) -> tuple[str, ...]:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kernloom.language import make
-from kernloom.language.tree import Expr, Statement, Tensor, with_tensors
+from kernloom.language.kinds import Form
+from kernloom.language.tree import Expr, Statement, Tensor, find, with_tensors
 from kernloom.limits import MAX_AXES
 from kernloom.plan.costs import elements, points
 from kernloom.plan.families import Launch
@@ -58,6 +59,32 @@ def with_snapshots(statements: Sequence[Statement], versions: set[Tensor], targe
             copies[before] = result[-1].target
         result.append(statement.changed(lambda expr: with_tensors(expr, copies)))
     return result
+
+
+def with_late_updates(statements: Sequence[Statement], target: Target) -> list[Statement]:
+    """What many threads share, such as a row's scale, is stored aside, and replaced once they have all read it."""
+    reads = ((read, {index.name for index in s.indices}) for s in statements for read in find(Form.READ, s.value))
+    shared = {(read.tensor.name, read.tensor.version) for read, own in reads if read.free < own}
+    staged: dict[Tensor, Tensor] = {}
+    result = []
+    for statement in statements:
+        write, written = statement.changed(lambda expr: with_tensors(expr, staged)), statement.target
+        if (written.name, written.version - 1) in shared and written.role is Role.UPDATE and _is_whole(write):
+            new = Tensor(target.fresh_name(f"{written.name}_new"), written.dtype, written.shape, Role.INTERMEDIATE)
+            result += [replace(write, target=new), replace(write, value=make.read(new, write.indices))]
+            staged[written] = new
+        else:
+            result.append(write)
+    return result
+
+
+def _is_whole(write: Statement) -> bool:
+    is_pointwise = not write.adds and not write.value.bound and not write.target.dtype.is_packed
+    return (
+        is_pointwise
+        and write.subscripts == write.indices
+        and tuple(i.extent for i in write.indices) == write.target.shape
+    )
 
 
 def _snapshot(before: Tensor, write: Statement, target: Target) -> Statement:

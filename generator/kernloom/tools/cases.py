@@ -17,6 +17,7 @@ from kernloom.language.tree import Expr, find, walk
 from kernloom.plan.attention.option import AttentionOption
 from kernloom.plan.convolution.option import ConvolutionOption
 from kernloom.plan.cuda import CudaOption
+from kernloom.plan.map.boxes import BoxOption
 from kernloom.plan.map.option import MapOption
 from kernloom.plan.matmul.option import MatmulOption
 from kernloom.plan.model import VariantPlan
@@ -76,7 +77,7 @@ def _tiles(option: Option | None) -> dict[Expr, int]:
         }
     if isinstance(option, ReduceOption):
         if option.down_columns:
-            return {option.rows[-1]: 8 * option.width, option.columns[-1]: 1024}
+            return dict.fromkeys(option.rows[-1:], 8 * option.width) | {option.columns[-1]: 1024}
         per_block = option.threads * option.unroll * option.width
         long = (
             per_block // 4 if option.resident and option.max_cluster == 1 else per_block * (1 if option.resident else 4)
@@ -86,6 +87,8 @@ def _tiles(option: Option | None) -> dict[Expr, int]:
         return {option.indices[-1]: option.side} | dict.fromkeys(
             [option.across] if option.across else option.indices[-2:-1], option.side
         )
+    if isinstance(option, BoxOption):
+        return dict.fromkeys(option.indices[-2:], 64)
     if isinstance(option, ScanOption):
         if option.down_columns:
             return {option.rows[-1]: 4 * option.width, option.step: 16 * option.unroll}
@@ -121,6 +124,7 @@ class CasePicker:
             name: program.sizes[name].integer for name in signature.sizes if program.sizes[name].op is Form.CONST
         }
         self.free = [name for name in signature.sizes if name not in self.fixed]
+        self.sequences = [option for option in variant.root.all_options() if option.prelude]
         # Without a `compute`, nothing says what values a body must take.
         self.extremes = [style for style in EXTREMES if program.statements and self._changes_something(style)]
 
@@ -175,7 +179,7 @@ class CasePicker:
             yield from self._long(None)
 
     def _at_edges(self, option: Option) -> Iterator[Case]:
-        views = "padded" if option.vectors or option.family == "cuda" else "strided"
+        views = "padded" if any(each.vectors for each in self._chain(option)) or option.family == "cuda" else "strided"
         for shape, layout, early in (
             ("many", "dense", False),
             ("edge", views, False),
@@ -226,9 +230,17 @@ class CasePicker:
         parts = (self._pick("small", None, {name: run.sizes[name]}) for name in self.free)
         return [replace(whole, sizes=sizes, scalars=scalars) for sizes in parts if sizes]
 
+    def _chain(self, option: Option | None) -> list[Option]:
+        """The option, and the sequences that a call must take to reach it."""
+        return (
+            [each for each in (*self.sequences, option) if each.first_number <= option.number <= each.number]
+            if option
+            else []
+        )
+
     def _constants(self, option: Option | None) -> list[int]:
         conditions = [condition for _, condition in self.variant.program.requires]
-        conditions += [option.needs, option.when] if option else []
+        conditions += [*(each.needs for each in self._chain(option)), option.when] if option else []
         return sorted(
             {abs(int(e.number)) for e in walk(*conditions) if e.op is Form.CONST and 1 < abs(e.number) <= 1 << 18}
         )
@@ -237,7 +249,8 @@ class CasePicker:
         if not all(evaluate(size.scale, sizes) for size in self.signature.solved):
             return False
         # A body is right only where its author said. Any other schedule is right wherever its needs are met.
-        conditions = [option.needs, *[option.when] * isinstance(option, CudaOption)] if option else []
+        conditions = [each.needs for each in self._chain(option)]
+        conditions += [option.when] if isinstance(option, CudaOption) else []
         return is_legal(self.variant.program, sizes) and all(evaluate(condition, sizes) for condition in conditions)
 
     def _affords(self, sizes: Mapping[str, int], option: Option | None, budget: float | None = None) -> bool:

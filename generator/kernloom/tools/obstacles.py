@@ -50,9 +50,7 @@ def _misaligned(found: Misalignment) -> str:
 
 
 def _reads_rows_twice(option: Option) -> bool:
-    if not isinstance(option, ReduceOption) or option.resident:
-        return False
-    return len(option.passes) > 1 or bool(option.element_writes)
+    return isinstance(option, ReduceOption) and option.rereads
 
 
 def _misfit(offer: Offer, option: Option, taken: Option, sizes: Mapping[str, int]) -> str | None:

@@ -1,41 +1,43 @@
 // Copies between any two layouts. It serves operands that TMA or a vector load cannot address as they lie.
-#include <kernloom/ptx/memory.cuh>
-#include <kernloom/types.cuh>
+#include <kernloom/walk.cuh>
 
 namespace kernloom {
 
-// Axis 0 is the destination's fastest. If the source's is axis 1, the tile turns in shared memory.
-template <class T> KL_DEVICE void copy_tiles(const CopyJob& job) {
-  constexpr int side = CopyJob::tile, pitch = side + (sizeof(T) < 4 ? 4 / sizeof(T) : 1), rows = CopyJob::threads / side;
-  const bool turns = job.from_stride[1] < job.from_stride[0];
-  const int x = threadIdx.x % side, first_y = threadIdx.x / side;
-  for (i64 tile = blockIdx.x; tile < job.tiles; tile += gridDim.x) {
-    u8* to = job.to;
-    const u8* from = job.from;
-    i64 rest = tile, left[2];
-    KL_UNROLL for (int axis = 0; axis < 8; ++axis) {
-      if (axis >= job.rank) break;
-      const i64 step = axis < 2 ? side : 1, count = ceil_div(job.shape[axis], step), at = rest % count * step;
-      rest /= count;
-      to += at * job.to_stride[axis];
-      from += at * job.from_stride[axis];
-      if (axis < 2) left[axis] = job.shape[axis] - at;
+// Calls `visit` with the offsets and the slots of the thread's elements, `Boxes::lanes` at a time.
+template <int Rank, class Visit>
+KL_DEVICE void each_batch(const CopyJob& job, const Stroke<Rank>& box, const Walk& walk, const i64* strides, Visit visit) {
+  KL_ROLLED for (u32 flat = threadIdx.x; flat < walk.count; flat += blockDim.x) {
+    const BoxStroke<Rank> stroke(job.boxes, box, walk, flat);
+    u32 start = 0, step = 0;
+    KL_UNROLL for (int axis = 0; axis < Rank; ++axis) start += stroke.first[axis] * u32(strides[axis]), step += stroke.step[axis] * u32(strides[axis]);
+    KL_ROLLED for (int first = 0; first <= stroke.last; first += Boxes::lanes) {
+      u32 offsets[Boxes::lanes], slots[Boxes::lanes];
+      KL_UNROLL for (int u = 0; u < Boxes::lanes; ++u) offsets[u] = start + smaller(first + u, stroke.last) * step, slots[u] = stroke.slot(first + u);
+      visit(offsets, slots);
     }
-    KL_UNROLL for (int y = first_y; y < first_y + side; y += rows) {
-      const int i = turns ? y : x, j = turns ? x : y;
-      if (i < left[0] && j < left[1]) {
-        const T element = load_global<T>(from + i * job.from_stride[0] + j * job.from_stride[1]);
-        store_shared(shared_base() + (j * pitch + i) * sizeof(T), element);
-      }
-    }
-    sync_block();
-    KL_UNROLL for (int y = first_y; y < first_y + side; y += rows) {
-      if (x < left[0] && y < left[1]) {
-        store_global(to + x * job.to_stride[0] + y * job.to_stride[1], load_shared<T>(shared_base() + (y * pitch + x) * sizeof(T)));
-      }
-    }
-    sync_block();
   }
+}
+
+// Lanes past a stroke's end copy its last element again.
+template <class T, int Rank> KL_DEVICE void copy_box(const CopyJob& job) {
+  constexpr int slot_bytes = larger<int>(sizeof(T), 4);
+  const auto box = box_of_block<Rank>(job.boxes);
+  each_batch(job, box, job.read, job.from_stride, [&](const auto& offsets, const auto& slots) KL_LAMBDA {
+    T held[Boxes::lanes];
+    KL_UNROLL for (int u = 0; u < Boxes::lanes; ++u) held[u] = load_global<T>(reinterpret_cast<const T*>(job.from) + offsets[u]);
+    KL_UNROLL for (int u = 0; u < Boxes::lanes; ++u) store_shared(shared_base() + slot_bytes * slots[u], held[u]);
+  });
+  sync_block();
+  each_batch(job, box, job.write, job.to_stride, [&](const auto& offsets, const auto& slots) KL_LAMBDA {
+    T held[Boxes::lanes];
+    KL_UNROLL for (int u = 0; u < Boxes::lanes; ++u) held[u] = load_shared<T>(shared_base() + slot_bytes * slots[u]);
+    KL_UNROLL for (int u = 0; u < Boxes::lanes; ++u) store_global(reinterpret_cast<T*>(job.to) + offsets[u], held[u]);
+  });
+}
+
+template <class T> KL_DEVICE void copy_box(const CopyJob& job) {
+  if (job.rank <= 3) copy_box<T, 3>(job);
+  else copy_box<T, most_walked_indices>(job);
 }
 
 // 16 bytes from any address. It reads the whole words that hold them.
@@ -53,14 +55,14 @@ KL_DEVICE void copy_pieces(const CopyJob& job) {
   constexpr int warps = CopyJob::threads / 32, vectors = CopyJob::piece_bytes / 512;
   const i64 row_bytes = job.shape[0] * job.element_bytes, pieces = ceil_div<i64>(row_bytes, CopyJob::piece_bytes);
   const int lane = threadIdx.x % 32;
-  for (i64 item = i64(blockIdx.x) * warps + threadIdx.x / 32; item < job.tiles; item += i64(gridDim.x) * warps) {
+  for (i64 item = i64(blockIdx.x) * warps + threadIdx.x / 32; item < job.pieces; item += i64(gridDim.x) * warps) {
     u8* to = job.to;
     const u8* from = job.from;
     i64 rest = item / pieces;
     const i64 piece = item - rest * pieces;
     KL_ROLLED for (int axis = 1; axis < job.rank; ++axis) {
       const i64 later = axis == job.rank - 1 ? 0 : rest / job.shape[axis], at = rest - later * job.shape[axis];
-      to += at * job.to_stride[axis], from += at * job.from_stride[axis], rest = later;
+      to += at * job.to_stride[axis] * job.element_bytes, from += at * job.from_stride[axis] * job.element_bytes, rest = later;
     }
     const int head = 4 + -(reinterpret_cast<uintptr_t>(to) + 4) % 16;
     const i64 end = head + (row_bytes - 4 - head) / 16 * 16, start = head + piece * CopyJob::piece_bytes + 16 * lane;
@@ -76,14 +78,14 @@ KL_DEVICE void copy_pieces(const CopyJob& job) {
   }
 }
 
-KL_KERNEL(CopyJob::threads) kernloom_copy(KL_GRID_CONSTANT CopyJob job) {
+KL_KERNEL(CopyJob::threads, 4) kernloom_copy(KL_GRID_CONSTANT CopyJob job) {
   wait_for_previous_kernel();
-  if (job.in_pieces) return copy_pieces(job);
+  if (job.pieces) return copy_pieces(job);
   switch (job.element_bytes) {
-    case 1: return copy_tiles<u8>(job);
-    case 2: return copy_tiles<u16>(job);
-    case 4: return copy_tiles<u32>(job);
-    default: return copy_tiles<u64>(job);
+    case 1: return copy_box<u8>(job);
+    case 2: return copy_box<u16>(job);
+    case 4: return copy_box<u32>(job);
+    default: return copy_box<u64>(job);
   }
 }
 

@@ -105,19 +105,22 @@ template <class T> struct Moments {
 
   static KL_DEVICE Term neutral() { return {0, false}; }
 
+  static KL_DEVICE T share(T count) {
+    if constexpr (same_type<T, f32>) return ptx::reciprocal(count);
+    else return 1 / count;
+  }
+
   KL_DEVICE void merge(const Moments& other) {
     squares += other.squares;
-    if (count > 0 && other.count > 0) {
-      const T gap = total / count - other.total / other.count;
-      squares += gap * gap * (count * other.count / (count + other.count));
-    }
+    const T gap = total * share(count) - other.total * share(other.count), weight = count * other.count * share(count + other.count);
+    if (weight > 0) squares += gap * gap * weight;
     count += other.count, total += other.total;
   }
 
   template <int N> KL_DEVICE void add(const Term (&terms)[N]) {
     Moments part;
     KL_UNROLL for (const Term& term : terms) part.count += term.exists, part.total += term.value;
-    const T mean = part.total / part.count;
+    const T mean = part.total * share(part.count);
     KL_UNROLL for (const Term& term : terms) part.squares += term.exists ? (term.value - mean) * (term.value - mean) : 0;
     merge(part);
   }

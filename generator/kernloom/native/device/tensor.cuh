@@ -19,6 +19,40 @@ KL_DEVICE i64 take_digit(i64& flat, u64 base) {
   return digit;
 }
 
+KL_DEVICE u32 quotient(u32 value, SmallDivider by) { return (u32(u64(value) * by.multiplier >> 32) + value) >> by.shift; }
+
+// The language's division, by a size for which the launcher has made a divider.
+namespace prepared {
+
+KL_DEVICE i64 floor_divide(i64 a, const SizeDivider& by) {
+  const i64 sign = a >> 63;
+  i64 rest = a ^ sign;
+  take_digit(rest, by.wide);
+  return by.exists ? rest ^ sign : 0;
+}
+
+KL_DEVICE i64 modulo(i64 a, const SizeDivider& by) {
+  return by.exists ? integer::subtract(a, integer::multiply(floor_divide(a, by), by.wide.divisor)) : 0;
+}
+
+// The same below 2^31.
+KL_DEVICE i64 floor_divide(u32 a, const SizeDivider& by) { return i32(quotient(a, by.narrow) & by.exists); }
+KL_DEVICE i64 modulo(u32 a, const SizeDivider& by) { return i32((a - quotient(a, by.narrow) * by.narrow.divisor) & by.exists); }
+
+}  // namespace prepared
+
+// A subscript that goes up by `step` from one of a thread's elements to the next.
+struct Moving {
+  i32 first, step, lane;
+
+  KL_DEVICE i64 value() const { return first + lane * step; }
+};
+
+KL_DEVICE Moving moving(i64 subscript) { return {i32(subscript), 0, 0}; }
+KL_DEVICE Moving moving(Moving subscript) { return subscript; }
+KL_DEVICE i64 whole(i64 subscript) { return subscript; }
+KL_DEVICE i64 whole(Moving subscript) { return subscript.value(); }
+
 // Where an element, or a vector, is to be written. Nothing is written to a place that is not valid.
 template <class T> struct Place {
   T* address;
@@ -115,13 +149,15 @@ template <class T, int Rank> struct Tensor {
 
   // For a tensor that spans under 2^31 elements, and subscripts that fit an i32. With `Dense`, its last stride is 1.
   template <bool Dense, bool Guards, class... Index> KL_DEVICE Place<T> near(bool valid, Index... subscripts) const {
-    const i64 at[] = {i64(subscripts)...};
-    u32 offset = 0;
+    const Moving at[] = {moving(subscripts)...};
+    u32 offset = 0, step = 0, lane = 0;
     KL_UNROLL for (int axis = 0; axis < Rank; ++axis) {
-      if (Guards) valid &= u32(at[axis]) < u32(shape[axis]);
-      if (!Dense || axis < Rank - 1) offset += u32(at[axis]) * u32(stride[axis]);
+      if (Guards) valid &= u32(at[axis].value()) < u32(shape[axis]);
+      if (Dense && axis == Rank - 1) continue;
+      offset += u32(at[axis].first) * u32(stride[axis]), step += u32(at[axis].step) * u32(stride[axis]), lane |= at[axis].lane;
     }
-    return {data + offset + (Dense ? at[Rank - 1] : 0), 0, valid};
+    const i64 last[] = {whole(subscripts)...};
+    return {data + (offset + lane * step) + (Dense ? last[Rank - 1] : 0), 0, valid};
   }
 
   template <bool Dense, bool Guards, class... Index> KL_DEVICE Computed<T> at_near(Index... subscripts) const {

@@ -29,9 +29,9 @@ KL_DEVICE u32 take_quotient(u32& index, u32 divisor) {
 }
 
 KL_DEVICE u32 take_quotient(u32& index, SmallDivider by) {
-  const u32 quotient = (u32(u64(index) * by.multiplier >> 32) + index) >> by.shift;
-  index -= quotient * by.divisor;
-  return quotient;
+  const u32 taken = quotient(index, by);
+  index -= taken * by.divisor;
+  return taken;
 }
 
 // Tile rows are walked in strips, each column by column and every other one backwards, so that a wave shares its operands.

@@ -223,42 +223,6 @@ void Call::place_in_scratch(Array& array, Scratch kind) {
   array.data = scratch_bytes(count_of({stride, array.element_bytes}), kind == Scratch::zeroed);
 }
 
-void Call::copy(const Array& to, const Array& from) {
-  if (from.is_empty()) return;
-  KL_WITNESS(copies(to, from));
-  CopyJob job{static_cast<u8*>(to.data), static_cast<const u8*>(from.data), {1, 1}, {}, {}, 1, 0, smaller(from.element_bytes, 8)};
-  const auto add_axis = [&](i64 extent, i64 to_stride, i64 from_stride) {
-    if (extent == 1) return;
-    if (job.rank == KERNLOOM_MAX_RANK) fail(KERNLOOM_WRONG_VALUE, "%s has too many axes to be copied", from.name);
-    job.shape[job.rank] = extent, job.to_stride[job.rank] = to_stride, job.from_stride[job.rank++] = from_stride;
-  };
-  for (int axis = 0; axis < from.rank; ++axis) {
-    add_axis(from.stored_extent(axis), to.strides[axis] * to.element_bytes, from.strides[axis] * from.element_bytes);
-  }
-  add_axis(from.element_bytes / job.element_bytes, 8, 8);
-  for (int position = 0; position < 2; ++position) {
-    const i64* strides = position ? job.from_stride : job.to_stride;
-    for (int axis = position + 1; axis < job.rank; ++axis) {
-      if (strides[axis] >= strides[position]) continue;
-      for (i64* values : {job.shape, job.to_stride, job.from_stride}) {
-        const i64 displaced = values[position];
-        values[position] = values[axis], values[axis] = displaced;
-      }
-    }
-  }
-  if (job.rank < 2) job.from_stride[1] = job.from_stride[0], job.rank = 2;
-  const i64 row_bytes = job.shape[0] * job.element_bytes;
-  if (job.to_stride[0] == job.element_bytes && job.from_stride[0] == job.element_bytes && row_bytes >= 256) {
-    job.in_pieces = true, job.tiles = ceil_div<i64>(row_bytes, CopyJob::piece_bytes);
-    for (int axis = 1; axis < job.rank; ++axis) job.tiles *= job.shape[axis];
-    const i64 blocks = smaller<i64>(ceil_div<i64>(job.tiles, CopyJob::threads / 32), 1 << 30);
-    return launch(copy_functions[device_->architecture], {{blocks, 1, 1}, CopyJob::threads}, job);
-  }
-  for (int axis = 0; axis < job.rank; ++axis) job.tiles *= ceil_div<i64>(job.shape[axis], axis < 2 ? CopyJob::tile : 1);
-  const i64 shared_bytes = CopyJob::tile * (CopyJob::tile * job.element_bytes + 8);
-  launch(copy_functions[device_->architecture], {{smaller<i64>(job.tiles, 1 << 30), 1, 1}, CopyJob::threads, shared_bytes}, job);
-}
-
 void Call::launch_packed(Function& function, const Launch& geometry, void** arguments) {
   const long long x = geometry.grid[0], y = geometry.grid[1], z = geometry.grid[2];
   if (x <= 0 || y <= 0 || z <= 0) return;

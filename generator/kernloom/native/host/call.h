@@ -140,6 +140,8 @@ class Call {
   // A gradient that the caller left out gets scratch memory, which is zeros if it is read.
   void stand_in(int index, int element_bytes, List<i64> shape);
   void copy(const Array& to, const Array& from);
+  // An input; or a dense copy of it, if it is large, and contiguous along another axis than the result's last.
+  Array reordered(int index, const Array& result);
 
   // Arguments go as they are, so each must have exactly the layout of the kernel's parameter.
   template <class... Arguments> void launch(Function& function, const Launch& geometry, const Arguments&... arguments) {
@@ -204,6 +206,8 @@ inline SmallDivider small_divider(u32 divisor) {
   const u32 shift = 32 - __builtin_clz(divisor - 1);
   return {divisor, u32((((u64(1) << shift) - divisor) << 32) / divisor) + 1, shift};
 }
+
+inline SizeDivider size_divider(i64 size) { return {divider(size), small_divider(u32(smaller(size, i64(1) << 31))), size ? ~0u : 0}; }
 
 // The product of extents, of which a negative one counts as zero.
 i64 count_of(List<i64> extents);

@@ -2,6 +2,7 @@
 #include <cuda.h>
 #include <dlfcn.h>
 #include <kernloom/host/driver.h>
+#include <kernloom/walks.h>
 #include <string.h>
 
 #include <atomic>

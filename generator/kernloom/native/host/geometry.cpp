@@ -23,19 +23,28 @@ ReduceGeometry resident_rows(i64 rows, i64 chunks, const ReduceLimits& limits) {
   return {{rows, chunks, size, 1, cluster, 1, 0, nullptr}, threads, blocks, fits};
 }
 
-ReduceGeometry streamed_rows(const Device& device, i64 rows, i64 chunks, bool down_columns, const ReduceLimits& limits) {
+ReduceGeometry streamed_rows(const Device& device, i64 rows, i64 chunks, bool down_columns, i64 run, const ReduceLimits& limits) {
   const i64 capacity = i64(device.multiprocessors) * 1024, most_members = ceil_div<i64>(chunks, limits.unroll);
   // Without vectors a block takes all of a multiprocessor's registers. Smaller ones hide each other's barriers.
-  const i64 turns_wanted = limits.width == 1 && rows >= 8 * device.multiprocessors ? 8 : 2;
-  const i64 members = down_columns ? smaller(most_members, capacity / larger<i64>(rows, 1)) : most_members / turns_wanted;
-  const int spacing = !down_columns ? 1 : power_of_two_from(rows, members < 2 || rows >= 24 * device.multiprocessors ? 32 : 8);
-  int size = power_of_two_from(members, limits.max_threads / spacing);
+  const i64 turns_wanted = limits.width == 1 && rows >= 8 * device.multiprocessors ? 8 : rows == 1 ? 1 : 2;
+  i64 members = down_columns ? smaller(most_members, capacity / larger<i64>(rows, 1)) : most_members / turns_wanted;
+  int spacing = !down_columns ? 1 : power_of_two_from(rows, members < 2 || rows >= 24 * device.multiprocessors ? 32 : 8);
+  int max_threads = limits.max_threads;
+  if (down_columns && limits.rereads && most_members >= 8) {
+    // Narrow strips that are soon done stay in L2 for their second reading.
+    members = most_members / 4 + 1, spacing = smaller(spacing, 8), max_threads = smaller(max_threads, 256);
+  }
+  if (const int side_by_side = power_of_two_from(run / limits.width, 32); run && side_by_side < smaller(spacing, 8)) {
+    spacing = side_by_side, members = larger(members, smaller<i64>(most_members, 8 / spacing));
+  }
+  int size = power_of_two_from(members, max_threads / spacing);
   const int threads = limits.threads ? limits.threads : size * spacing <= 32 ? smaller(256, limits.max_threads) : size * spacing;
   if (size * spacing > 32) size = threads / spacing;
   const i64 row_blocks = ceil_div<i64>(rows, threads / size);
   // A second launch pays once a block would otherwise loop many times with the device part empty.
   const i64 turns = most_members / size, room = capacity / larger<i64>(row_blocks * threads, 1);
-  const i64 parts = limits.parts ? limits.parts : room >= 2 && turns >= 8 ? smaller(room * 2, turns / 2) : 1;
+  const int waves = limits.rereads || down_columns ? 1 : 2;  // those have many parts to merge
+  const i64 parts = limits.parts ? limits.parts : room >= 2 && turns >= 8 ? smaller(room * waves, turns / 2) : 1;
   KL_WITNESS(splits_sum(parts));
   return {{rows, chunks, size, spacing, int(parts), int(parts), 0, nullptr}, threads, smaller<i64>(row_blocks, (1 << 30) / parts), true};
 }

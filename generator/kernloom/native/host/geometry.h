@@ -18,6 +18,7 @@ inline i64 blocks_for(i64 items, i64 per_block) { return smaller<i64>(ceil_div(i
 // What a reduce kernel was compiled for. Settings of zero are free.
 struct ReduceLimits {
   int unroll, width, max_threads, threads, max_cluster, cluster, parts;
+  bool rereads, merges_slowly;
 };
 
 struct ReduceGeometry {
@@ -29,8 +30,9 @@ struct ReduceGeometry {
 // Each thread keeps `unroll` chunks of its row in registers.
 ReduceGeometry resident_rows(i64 rows, i64 chunks, const ReduceLimits& limits);
 
-// Threads loop over their row. With `down_columns`, neighbouring threads take neighbouring rows.
-ReduceGeometry streamed_rows(const Device& device, i64 rows, i64 chunks, bool down_columns, const ReduceLimits& limits);
+// Threads loop over their row. With `down_columns`, neighbouring threads take neighbouring rows, of which `run`
+// are neighbours in memory, or else 0.
+ReduceGeometry streamed_rows(const Device& device, i64 rows, i64 chunks, bool down_columns, i64 run, const ReduceLimits& limits);
 
 QueryTiles query_tiles(i64 heads, i64 group, i64 queries, int tile_rows, i64 bytes_of_a_head, bool lengths_differ);
 QueryTiles one_tile_a_block(const Device& device, i64 heads, i64 row_tiles, bool lengths_differ);

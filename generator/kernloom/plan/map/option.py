@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 
 from kernloom.hardware.dtypes import F32
-from kernloom.language.tree import Expr, Statement
+from kernloom.language.tree import Expr, Statement, Tensor
 from kernloom.plan.lanes import Write
-from kernloom.plan.option import Option
+from kernloom.plan.option import RowOption
+from kernloom.plan.reduce.option import Reduction
 from kernloom.plan.structs import DIVIDER, LONG, Parameter, dividers
 
 TILE_SIDE = 64
@@ -20,8 +21,17 @@ class Staged:
     width: int
 
 
+@dataclass(frozen=True)
+class Sweep:
+    """What a tile also works out in the direction of its reads."""
+
+    width: int
+    writes: list[Write]
+    reductions: dict[Tensor, Reduction]  # over all elements, by the tensor that takes each tile's part
+
+
 @dataclass(kw_only=True)
-class MapOption(Option):
+class MapOption(RowOption):
     indices: tuple[Expr, ...]
     width: int
     unroll: int
@@ -30,11 +40,20 @@ class MapOption(Option):
     side: int = TILE_SIDE
     across: Expr | None = None  # the index that staged reads run along
     staged: list[Staged] = field(default_factory=list)
+    riders: Sweep | None = None
     private: Statement | None = None  # a scatter that each block first gathers in shared memory
 
     @property
     def expressions(self) -> list[Expr]:
         return [*super().expressions, *self.indices]
+
+    @property
+    def printed(self) -> list[Expr]:
+        return [*super().printed, *(write.value for write in self.writes)]
+
+    @property
+    def headers(self) -> list[str]:
+        return ["reduce"] * bool(self.riders)
 
     @property
     def split_indices(self) -> list[Expr]:

@@ -5,28 +5,28 @@ from functools import partial
 
 from kernloom.language import make
 from kernloom.language.algebra import is_size
-from kernloom.language.builtins import BUILTINS
 from kernloom.language.kinds import Form, Op
-from kernloom.language.tree import Expr, Statement, find, replace_nodes, walk
+from kernloom.language.tree import Expr, Statement, accesses, find, replace_nodes, walk
 from kernloom.plan.compact import compact
 from kernloom.plan.costs import code_size, instructions
 from kernloom.plan.fusion import expressions_of, races, with_values
-from kernloom.plan.lanes import LANE, MAX_VECTOR_BYTES, Lanes, block_threads, runs_across, vector_width
-from kernloom.plan.map.option import TILE_SIDE, MapOption, Staged, adds_four
-from kernloom.plan.merging import merger_of
+from kernloom.plan.lanes import Lanes, block_threads, runs_across, vector_width
+from kernloom.plan.map.blocking import by_several_rows
+from kernloom.plan.map.boxes import in_boxes
+from kernloom.plan.map.option import MapOption, adds_four
+from kernloom.plan.map.ragged import for_ragged_rows, taps_in
+from kernloom.plan.map.tiles import crossing_reads, tiled, with_boxes
+from kernloom.plan.merging import merger_of, merger_of_all
 from kernloom.plan.model import Target
 from kernloom.plan.option import Option
-from kernloom.plan.structs import BYTE, CType
+from kernloom.plan.structs import CType
 from kernloom.spec.model import Schedule
 
 KEYS = "threads vector unroll"
-_MAX_STAGED_BYTES = 48 << 10
-_NARROWEST_TILE = 16
 _MAX_PRIVATE_BINS = 8192
-_BLOCKED_ROWS = 4
-_MOST_BLOCKED_LOADS = 16
 _SPREAD, _SHORTEST_RUN = 4, 4
 _MANY_READS = 8
+_STRIP_BYTES, _CACHED_BYTES = 1024, 16 << 20
 _COSTLY_ROW = 16  # instructions that a row's elements share, from which vectors are spread too
 _LONGEST_SPREAD = 600  # instructions for an element
 
@@ -46,24 +46,33 @@ class MapProblem:
         given.allow_only(KEYS, "a map kernel")
         width = vector_width(expressions_of(self.stores), self.stores, self.indices[-1], given)
         widths = [width] if schedule or width == 1 else [width, 1]
-        if across := self._crossing_reads():
+        if across := crossing_reads(self.stores, self.indices):
             if given.unroll:
                 raise given.refuse("unroll", "`unroll` has no meaning for a map kernel that transposes in tiles")
-            narrow = [] if schedule else self._for_narrow_tiles(widths, across[0].args[-1], target)
-            return [*narrow, *(self._tiled(each, across, given, target) for each in widths)]
+            tiles = [tiled(self.stores, self.indices, each, across, given, target) for each in widths]
+            return list(tiles) if schedule else with_boxes(tiles, target)
         options = [self._looping(each, given, target) for each in widths]
-        if not schedule and (blocked := self._blocked(options[0], target)):
-            options.insert(0, blocked)
-        if not schedule and (halves := self._in_halves(options[0], target)):
-            options.insert(0, halves)
-        if not schedule:
-            options[-1:-1] = self._flat(width, target)
-        if not schedule:
-            options[-1:-1] = self._one_by_one(options[-1], target)
-        histogram = next(filter(_is_histogram, self.stores), None)
-        if histogram and not schedule:
-            options.insert(0, self._with_private_bins(self._looping(width, given, target), histogram))
-        return list(options)
+        return list(options) if schedule else self._built_in(options, target)
+
+    def _built_in(self, options: list[MapOption], target: Target) -> list[Option]:
+        """`options` has the plain loop with vectors, if there are any, and then the one for any layout."""
+        width = options[0].width
+        for special in (by_several_rows, self._in_halves, self._in_strips):
+            if found := special(options[0], target):
+                options.insert(0, found)
+        *vectors, scalar = options
+        if histogram := next(filter(_is_histogram, self.stores), None):
+            vectors.insert(0, self._with_private_bins(self._looping(width, Schedule(), target), histogram))
+        boxes = in_boxes(self.stores, self.indices, target)
+        if boxes and any(
+            runs_across(read, self.indices[-1]) and len(read.free) == len(self.indices) for read in boxes.staged
+        ):
+            return [boxes, scalar]  # it transposes, and an axis is fixed and short
+        one_by_one: list[Option] = [boxes] if boxes else [*self._one_by_one(scalar, target)]
+        flat = [option for option in self._flat(width, target) if option.width > 1 or not boxes]
+        if boxes and not any(len(option.indices) == 1 for option in flat):
+            flat += self._as_one_run(width, target)
+        return [*vectors, *flat, *for_ragged_rows(self.stores, self.indices, width, target), *one_by_one, scalar]
 
     def _looping(self, width: int, schedule: Schedule, target: Target) -> MapOption:
         lanes = Lanes(self.indices[-1], width, target.facts)
@@ -91,13 +100,6 @@ class MapProblem:
             writes=writes,
             tail=[] if whole else [Lanes(self.indices[-1], 1, target.facts).write(store) for store in self.stores],
         )
-
-    def _for_narrow_tiles(self, widths: list[int], across: Expr, target: Target) -> list[MapOption]:
-        """Where a tile would be nearly empty, the caches turn the data."""
-        sides = (make.apply(Op.LESS, index.extent, _NARROWEST_TILE) for index in (self.indices[-1], across))
-        is_narrow = make.combine(Op.OR, sides, make.FALSE)
-        options = [self._looping(width, Schedule(), target) for width in widths if is_narrow is not make.FALSE]
-        return [replace(option, when=make.conjunction([is_narrow, option.when])) for option in options]
 
     def _in_halves(self, plain: MapOption, target: Target) -> MapOption | None:
         """For `a if c < H else b` along 2 H columns. A thread takes c and H + c, and so works out each branch once."""
@@ -148,39 +150,37 @@ class MapProblem:
             options.insert(0, (is_costly and flat._spread(vectors, target)) or vectors)
         return [merger.option(option, self.stores) for option in options]
 
-    def _blocked(self, plain: MapOption, target: Target) -> MapOption | None:
-        """Each thread takes several neighbouring rows, if they share much of their work, as in a convolution."""
-        if len(self.indices) < 2 or plain.width == 1:
-            return None
-        row, last = self.indices[-2:]
-        if not all(
-            (row, row.extent) in zip(store.subscripts, store.target.shape, strict=True) for store in self.stores
-        ):
-            return None  # rows past the end are dropped only by falling outside the tensor
-        block = make.index(row.name, make.ceil_divide(row.extent, _BLOCKED_ROWS))
-        indices = (*self.indices[:-2], block, last)
-        lanes, writes = Lanes(last, plain.width, target.facts), []
-        for step in range(_BLOCKED_ROWS):
-            position = make.apply(Op.ADD, make.apply(Op.MULTIPLY, _BLOCKED_ROWS, block), step)
-            for store in self.stores:
-                moved = with_values(store, {row.name: position}, store.indices, target.facts)
-                writes.append(replace(lanes.write(moved), suffix=str(step)))
-            values = [write.value for write in writes]
-            if not 0 < len(find(Form.VECTOR, *values)) <= _MOST_BLOCKED_LOADS:
-                return None
-        if _effort(values) > 0.62 * _BLOCKED_ROWS * _effort([write.value for write in plain.writes]):
-            return None
-        return replace(
-            plain,
-            name=f"{plain.name}_by_{_BLOCKED_ROWS}_rows",
-            when=make.apply(Op.AT_MOST, 2 * _BLOCKED_ROWS, row.extent),
-            needs=make.conjunction([*lanes.needs, make.divides(plain.width, last.extent)]),
-            threads=128,
-            indices=indices,
-            unroll=1,
-            writes=writes,
-            tail=[],
+    def _as_one_run(self, width: int, target: Target) -> list[MapOption]:
+        """Dense tensors of any shape keep their vectors. What is broadcast is gathered for each element."""
+        is_aligned = target.facts.is_multiple(self.indices[-1].extent, width)
+        if is_aligned or not (merger := merger_of_all(self.stores, self.indices, target.facts)):
+            return []
+        flat = MapProblem(tuple(map(merger.statement, self.stores)), (merger.index,))
+        option = compact(replace(flat._looping(width, Schedule(), target), unroll=2), flat.indices, target.facts)
+        return [replace(merger.option(option, self.stores), name=f"{option.name}_as_one_run")]
+
+    def _in_strips(self, plain: MapOption, target: Target) -> MapOption | None:
+        """Rows that are gathered several times are taken a strip of columns at a time, which L2 can keep."""
+        *rows, last = self.indices
+        gathered = [v for v in find(Form.VECTOR, *(w.value for w in plain.writes)) if accesses(*v.args[:-1])]
+        ends_with_the_row = all(
+            not (s.scatters or s.adds) and s.target.shape[-1:] == (last.extent,) for s in self.stores
         )
+        if not gathered or plain.indices != self.indices or not ends_with_the_row:
+            return None
+        table = gathered[0].tensor
+        length, table_rows = _STRIP_BYTES * 8 // table.dtype.bits, make.product(table.shape[:-1])
+        is_repeated = make.apply(Op.AT_MOST, table_rows, make.apply(Op.FLOOR_DIVIDE, target.facts.count(rows), 2))
+        is_large = make.apply(Op.LESS, _CACHED_BYTES * 8 // table.dtype.bits, make.product(table.shape))
+        strip = make.index(target.fresh_name("strip"), make.ceil_divide(last.extent, length))
+        within = make.index(last.name, make.const(length))
+        column = {last.name: make.apply(Op.ADD, make.apply(Op.MULTIPLY, length, strip), within)}
+        indices = (strip, *rows, within)
+        stores = tuple(with_values(store, column, indices, target.facts) for store in self.stores)
+        option = MapProblem(stores, indices)._looping(plain.width, Schedule(), target)
+        when = make.conjunction([is_repeated, is_large, make.apply(Op.AT_MOST, 2 * length, last.extent)])
+        name = f"{plain.name}_in_strips"
+        return None if when is make.FALSE else replace(option, name=name, when=when, stores=self.stores)
 
     def _one_by_one(self, plain: MapOption, target: Target) -> list[MapOption]:
         """What is faster than `plain`, which takes any layout, where vectors do not fit."""
@@ -188,8 +188,7 @@ class MapProblem:
         option = self._spread(plain, target)
         if option is None and len(reads) >= _MANY_READS:
             option = replace(plain, name=f"{plain.name}_compact", unroll=1)
-        values = [write.value for write in plain.writes]
-        return [compact(option, self.indices, values, target.facts)] if option else []
+        return [compact(option, self.indices, target.facts, taps_in(self.stores, self.indices[-1]))] if option else []
 
     def _spread(self, plain: MapOption, target: Target) -> MapOption | None:
         """Each thread takes several elements or vectors of one row, and does the row's own work once."""
@@ -227,68 +226,6 @@ class MapProblem:
         return replace(
             option, name=f"{option.name}_private", when=many, needs=needs, private=store, threads=512, unroll=4
         )
-
-    def _crossing_reads(self) -> list[Expr]:
-        """Reads that are contiguous along one other index, and strided along the last."""
-        last = self.indices[-1]
-        reads = find(Form.READ, *(store.value for store in self.stores))
-        own = {index.name for index in self.indices}  # and not those of a loop
-        crossing = [read for read in reads if runs_across(read, last) and read.free <= own]
-        crossing = [read for read in crossing if read.args[-1] is crossing[0].args[-1]]
-        narrow = any(
-            i.extent.op is Form.CONST and i.extent.integer < _NARROWEST_TILE
-            for read in crossing
-            for i in (last, read.args[-1])
-        )
-        while sum(read.tensor.dtype.bytes for read in crossing) * TILE_SIDE**2 > _MAX_STAGED_BYTES:
-            crossing.pop()
-        return [] if narrow else crossing
-
-    def _tiled(self, width: int, reads: list[Expr], schedule: Schedule, target: Target) -> MapOption:
-        last, across = self.indices[-1], reads[0].args[-1]
-        staged = [
-            Staged(
-                read,
-                make.variable(f"staged{n}", read.dtype, last),
-                MAX_VECTOR_BYTES // read.tensor.dtype.bytes if width > 1 else 1,
-            )
-            for n, read in enumerate(reads)
-        ]
-        variables = {each.read: each.variable for each in staged}
-        lanes = Lanes(last, width, target.facts)
-        writes = [lanes.write(replace(store, value=replace_nodes(store.value, variables))) for store in self.stores]
-        needs = [
-            *lanes.needs,
-            make.divides(width, last.extent),
-            *(make.divides(s.width, extent) for s in staged for extent in (across.extent, s.read.tensor.shape[-1])),
-        ]
-        option = MapOption(
-            family="map",
-            template="map/tiled",
-            name=f"map_tiled_x{width}",
-            needs=make.conjunction(needs) if width > 1 else make.TRUE,
-            vectors=lanes.vectors | {each.read.tensor: each.width for each in staged if each.width > 1},
-            stores=self.stores,
-            threads=block_threads(schedule) or (128 if width > 1 else 256),
-            indices=self.indices,
-            width=width,
-            unroll=1,
-            writes=writes,
-            tail=[],
-            across=across,
-            staged=staged,
-        )
-        for each in staged:
-            option.shared.add(each.variable.name, BYTE, option.side, option.side * each.read.tensor.dtype.bytes)
-        return option
-
-
-def _effort(values: list[Expr]) -> int:
-    """Roughly the instructions for each element."""
-    nodes = [expr for expr in walk(*values) if expr.op is Form.VECTOR or (expr.dtype.is_float and expr.uses(LANE))]
-    return 1 + sum(
-        4 if e.op is Form.VECTOR else 10 if isinstance(e.op, Op) and BUILTINS[e.op].ulps > 1 else 1 for e in nodes
-    )
 
 
 def _is_histogram(store: Statement) -> bool:

@@ -3,6 +3,7 @@
 from functools import partial
 
 from kernloom.language import make
+from kernloom.language.algebra import with_ordered_sums
 from kernloom.language.facts import Facts
 from kernloom.language.kinds import Form, Op
 from kernloom.language.show import show
@@ -66,7 +67,7 @@ def match(stores: list[Statement], target: Target, column_names: list[str]) -> R
         make.index(target.fresh_name(name) if name in taken else name, extent)
         for name, extent in zip(column_names, extents, strict=False)
     )
-    fast = with_fast_math(stores)
+    fast = with_fast_math([store.changed(with_ordered_sums) for store in stores])  # equal reductions become one
     terms = {}
     for reduction in find(Form.REDUCE, *expressions_of(fast)):
         own_extents = [index.extent for index in reduction.bound]
@@ -75,5 +76,5 @@ def match(stores: list[Statement], target: Target, column_names: list[str]) -> R
             raise Misfit("one reduction runs over {} and another over {}".format(*spans))
         if reduction.free != {index.name for index in rows}:
             raise Misfit("its reductions do not belong to the same rows")
-        terms[reduction] = body_over(reduction, columns)
+        terms[reduction] = with_ordered_sums(body_over(reduction, columns))
     return ReduceProblem(fast, rows, columns, terms, scatters).with_contiguous_row_last()

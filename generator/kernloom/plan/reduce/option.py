@@ -1,12 +1,14 @@
 """The numbers of one reduce kernel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kernloom.hardware.dtypes import DType
-from kernloom.language.tree import Expr, Tensor
-from kernloom.plan.lanes import Write
-from kernloom.plan.option import Option
-from kernloom.plan.structs import TEAMS, Parameter, dividers
+from kernloom.language.kinds import Form
+from kernloom.language.tree import Expr, Statement, Tensor
+from kernloom.plan.lanes import MAX_VECTOR_BYTES, Write
+from kernloom.plan.option import RowOption
+from kernloom.plan.structs import TEAMS, WALK, Parameter, dividers
+from kernloom.plan.walks import Stream
 
 _VALUES_IN_A_STATE = {"softmax": 2, "moments": 3}
 
@@ -23,13 +25,17 @@ class Reduction:
         return self.term.dtype
 
     @property
+    def ignores_repeats(self) -> bool:
+        return self.kind in ("max", "min", "argmax", "argmin", "any", "all")
+
+    @property
     def state_bytes(self) -> int:
         size = max(4, self.dtype.bytes)
         return 2 * max(8, size) if self.position else size * _VALUES_IN_A_STATE.get(self.kind, 1)
 
 
 @dataclass(kw_only=True)
-class ReduceOption(Option):
+class ReduceOption(RowOption):
     rows: tuple[Expr, ...]
     columns: tuple[Expr, ...]
     down_columns: bool  # the vector runs along the last row index, not along the last column index
@@ -46,6 +52,11 @@ class ReduceOption(Option):
     cached: list[list[Expr]]  # for each pass and for the writes, the vectors that are loaded before it and then kept
     fixed_team: tuple[int, int] | None = None  # members and chunks, if a short row fixes them
     skew: "Skew | None" = None
+    short_run: Expr  # down columns: the results between one term and the next, or zero
+    keeps_packed: bool = False  # each pass starts again from the vectors as they were loaded
+    writes_early: bool = False  # no element waits for a reduction, so the one pass writes them too
+    walked: Stream | None = None  # the read whose strides give the order of the indices. Lanes then lie along a column
+    riders: "list[Rider]" = field(default_factory=list)
 
     @property
     def expressions(self) -> list[Expr]:
@@ -53,7 +64,40 @@ class ReduceOption(Option):
 
     @property
     def own_parameters(self) -> list[Parameter]:
+        if self.walked:
+            return [Parameter("teams", TEAMS), Parameter("row_walk", WALK), Parameter("column_walk", WALK)]
         return [Parameter("teams", TEAMS), *dividers(self.rows), *dividers(self.columns)]
+
+    @property
+    def headers(self) -> list[str]:
+        return ["walk"] * bool(self.walked)
+
+    @property
+    def fetched(self) -> list[Expr]:
+        """The vectors that differ from row to row, and that no data picks."""
+        vectors = (vector for stage in self.cached for vector in stage if vector.uses(*self.rows))
+        return [vector for vector in vectors if all(at.op is Form.INDEX for at in vector.args)]
+
+    @property
+    def least_blocks(self) -> int | None:
+        """That must fit a multiprocessor together. If ptxas is left to choose, it may spill for more."""
+        if self.walked and len(self.passes) == 1 and len(self.tensors) + len(self.element_writes) <= 4:
+            return 2
+        return 1 if self.width == 1 or self.riders else None
+
+    @property
+    def rereads(self) -> bool:
+        return not self.resident and (len(self.passes) > 1 or self.uses_results)
+
+    @property
+    def saved_bytes(self) -> int:
+        """Of a thread, when a row is cut into parts."""
+        return sum(r.state_bytes for r in self.reductions) * (self.width if self.down_columns else 1)
+
+    @property
+    def uses_results(self) -> bool:
+        """Whether it goes over the elements again after its last pass."""
+        return bool(self.element_writes or self.riders) and not self.writes_early
 
     @property
     def merged_at_once(self) -> int:
@@ -63,6 +107,17 @@ class ReduceOption(Option):
     @property
     def reductions(self) -> list[Reduction]:
         return [reduction for reductions in self.passes for reduction in reductions]
+
+
+@dataclass(frozen=True)
+class Rider:
+    """A reduction down the columns, of which each team stores the part that its own rows give."""
+
+    store: Statement
+    reduction: Reduction
+
+    def stored_together(self, width: int) -> int:
+        return min(width, MAX_VECTOR_BYTES // self.reduction.dtype.bytes)
 
 
 @dataclass(frozen=True)

@@ -6,22 +6,22 @@ from dataclasses import dataclass, replace
 
 from kernloom.hardware.architectures import MAX_CLUSTER
 from kernloom.language import make
-from kernloom.language.kinds import Form, Op, Reducer
-from kernloom.language.tree import Expr, Statement, find, replace_nodes, walk
+from kernloom.language.kinds import Form, Op
+from kernloom.language.tree import Expr, Statement, Tensor, find, replace_nodes, walk
 from kernloom.plan.compact import compact
 from kernloom.plan.fusion import expressions_of, races
 from kernloom.plan.lanes import MAX_VECTOR_BYTES, Lanes, block_threads, steps_along, vector_width
 from kernloom.plan.merging import merger_of
 from kernloom.plan.model import Target, Unavailable
 from kernloom.plan.option import Option, by_name
-from kernloom.plan.reduce.option import ReduceOption, Reduction, Skew
+from kernloom.plan.reduce.option import ReduceOption, Skew
+from kernloom.plan.reduce.passes import passes_over
+from kernloom.plan.reduce.registers import cached_vectors, is_worth_keeping, unrolls_for
 from kernloom.plan.structs import BARRIER, WORD
-from kernloom.plan.variance import about_the_centre, value_and_centre
-from kernloom.spec.model import Schedule
+from kernloom.plan.walks import MOST_WALKED_INDICES, Stream, heaviest
+from kernloom.spec.model import Role, Schedule
 
 KEYS = "threads vector unroll cluster split_k"
-_CACHED_REGISTERS = 32
-_MOMENTS = ("squares", "total", "count")
 _LEAST_TINY_ROWS = 1 << 16
 
 
@@ -37,6 +37,26 @@ class ReduceProblem:
 
     def is_per_row(self, store: Statement) -> bool:
         return len(store.indices) == len(self.rows)
+
+    @property
+    def element_stores(self) -> list[Statement]:
+        return [store for store in self.stores if not self.is_per_row(store)]
+
+    @property
+    def read_as_written(self) -> list[tuple[Tensor, Tensor]]:
+        """Each input that threads read as they write a result, with that result. No order suits two layouts."""
+        pairs = {
+            read.tensor: store.target
+            for store in self.element_stores
+            for read in find(Form.READ, store.value)
+            if read.args == store.subscripts and read.tensor.role is Role.INPUT and not read.tensor.dtype.is_packed
+        }
+        return [(tensor, result) for tensor, result in pairs.items() if tensor.rank > 1]
+
+    @property
+    def _is_heavy(self) -> bool:
+        """Whether it writes so many tensors that a thread cannot hold the usual number of chunks."""
+        return len(self.element_stores) > 2
 
     def races(self, store: Statement, name: str) -> bool:
         own = not self.is_per_row(store) and store.target.name not in self.scatters
@@ -72,7 +92,7 @@ class ReduceProblem:
     def few_options(self, target: Target) -> list[ReduceOption]:
         """For a launch that few calls take: one kernel with vectors, and one for any layout."""
         streamed = next(option for option in self._options(None, target) if not option.resident)
-        scalar = [self._option(1, 4, False, Schedule(), target)] if streamed.width > 1 else []
+        scalar = [self.option(1, 4, False, Schedule(), target)] if streamed.width > 1 else []
         return [streamed, *scalar]
 
     def _flat(self, target: Target) -> list[ReduceOption]:
@@ -90,19 +110,22 @@ class ReduceProblem:
             columns=merger.indices(self.columns),
             terms={reduction: merger.expression(term) for reduction, term in self.terms.items()},
         )
-        return [merger.option(option, self.stores) for option in flat._options(None, target)]
+        return [merger.option(option, self.stores) for option in flat._options(None, target) if option.width > 1]
 
     def _options(self, schedule: Schedule | None, target: Target) -> list[ReduceOption]:
         given = schedule or Schedule()
         given.allow_only(KEYS, "a reduce kernel")
         index = self.rows[-1] if self.down_columns else self.columns[-1]
-        elements = [store for store in self.stores if not self.is_per_row(store)]
+        elements = self.element_stores
         width = vector_width([*self.terms.values(), *expressions_of(elements)], elements, index, given)
         cluster = self._cluster(given, target)
-        streamed = self._option(width, given.unroll or (3 if self.down_columns else 4), False, given, target)
+        streamed = self.option(
+            width, given.unroll or (2 if self._is_heavy else 3 if self.down_columns else 4), False, given, target
+        )
         options = []
         if not self.down_columns and not given.split_k:
-            options = [self._option(width, unroll, True, given, target) for unroll in self._unrolls(streamed, given)]
+            unrolls = [given.unroll] if given.unroll else unrolls_for(streamed, self._is_short())
+            options = [self.option(width, unroll, True, given, target) for unroll in unrolls]
             if len(options) > 2:  # the most that a thread can keep is for rows that would otherwise need a cluster
                 options[1] = replace(options[1], max_cluster=1)
             if len(streamed.passes) == 1 and not streamed.element_writes and cluster == 0:
@@ -113,21 +136,20 @@ class ReduceProblem:
         if cluster > 1:
             return list(options[-1:])
         if schedule or width == 1:
-            return [*options, streamed]
-        scalar = self._option(1, 2, False, given, target)
-        rereads = len(streamed.passes) > 1 or streamed.element_writes
-        skewed = self._skewed(options[-1] if options and rereads else streamed, target)
-        return [*options, streamed, *skewed, self._one_by_one(target), scalar]
+            return [*options, *([] if schedule else self._walked(target)), streamed]
+        scalar = self.option(1, 2, False, given, target)
+        skewed = self._skewed(options[-1] if options and streamed.rereads else streamed, target)
+        return [*options, streamed, *skewed, *self._walked(target), scalar]
 
-    def _one_by_one(self, target: Target) -> ReduceOption:
-        """A register holds a single element, so a thread needs many in flight."""
-        terms = list(self.terms.values())
-        reads = [read for read in find(Form.READ, *terms) if read.uses(*self.columns)]
-        is_light = self.down_columns and len(terms) == len(reads) == 1
-        option = self._option(1, 24 if is_light else 8, False, Schedule(), target)
-        chunks = make.index("chunk", target.facts.count(self.columns))
-        indices = (*self.columns, *self.rows) if self.down_columns else (*self.rows, *self.columns)
-        return compact(option, (chunks, *indices), terms, target.facts)
+    def _walked(self, target: Target) -> list[ReduceOption]:
+        """For any layout. A register holds a single element, so a thread needs many in flight."""
+        reads = [read for read in find(Form.READ, *self.terms.values()) if read.uses(*self.columns)]
+        if not (lead := heaviest(reads)) or max(len(self.rows), len(self.columns)) > MOST_WALKED_INDICES:
+            return []
+        is_light = sum(read.tensor.dtype.bits for read in reads) <= 16 and not self.element_stores
+        unroll = 16 if is_light else 4 if self._is_heavy else 8
+        option = self.option(1, unroll, False, Schedule(), target, walked=Stream.of(lead))
+        return [compact(option, (*self.rows, *self.columns), target.facts, moving=self.columns)]
 
     def _for_tiny_rows(self, width: int, schedule: Schedule | None, target: Target) -> list[ReduceOption]:
         """A thread spends most of its instructions on finding its row, so it had better not share one."""
@@ -136,47 +158,43 @@ class ReduceProblem:
             return []
         is_tiny = make.conjunction([make.apply(Op.LESS, width, columns), make.apply(Op.AT_MOST, columns, 4 * width)])
         when = make.conjunction([is_tiny, make.apply(Op.AT_MOST, _LEAST_TINY_ROWS, rows)])
-        return [replace(self._option(width, 2, True, Schedule(), target), when=when, max_cluster=1)]
+        return [replace(self.option(width, 2, True, Schedule(), target), when=when, max_cluster=1)]
 
     def _skewed(self, aligned: ReduceOption, target: Target) -> list[ReduceOption]:
-        """For rows of any length, if everything that runs along them has the same subscripts."""
-        scalar = self._option(1, 1, aligned.resident, Schedule(), target)
-        column, writes = self.columns[-1], scalar.element_writes
+        """For rows of any length. What has other subscripts than the rows' own is read element by element."""
+        scalar = self.option(1, 1, aligned.resident, Schedule(), target)
+        column, writes, own = self.columns[-1], scalar.element_writes, (*self.rows, self.columns[-1])
         roots = [*(r.term for r in scalar.reductions), *(write.value for write in writes)]
-        reads = [read for read in find(Form.READ, *roots) if read.uses(column)]
-        subscripts = {*(read.args for read in reads), *(write.subscripts for write in writes)}
-        tensors = [*(read.tensor for read in reads), *(write.store.target for write in writes)]
+        places = [(read.tensor, read.args) for read in find(Form.READ, *roots) if read.uses(column)]
+        places += [(write.store.target, write.subscripts) for write in writes]
+        shape = tuple(index.extent for index in own)
+        others = {tensor for tensor, at in places if at != own or tensor.shape != shape or tensor.dtype.is_packed}
+        tensors = [tensor for tensor, _ in places if tensor not in others]
+        lead = next((read for read in find(Form.READ, *roots) if read.tensor in tensors and read.uses(column)), None)
         if (
             self.down_columns
-            or not reads
+            or not lead
             or len(self.columns) > 1
-            or subscripts != {(*self.rows, column)}
+            or any(write.store.target in others for write in writes)
             or target.facts.is_multiple(column.extent, aligned.width)
-            or any(t.dtype.is_packed or t.shape != tuple(i.extent for i in reads[0].args) for t in tensors)
-            # Lanes takes these as aligned.
-            or any(expr.uses(column) for expr in walk(*roots) if expr.op in (Op.FLOOR_DIVIDE, Op.RANDOM))
+            or (needs := make.apply(Op.AT_MOST, 4 * aligned.width, column.extent)) is make.FALSE
         ):
             return []
-        needs = make.apply(Op.AT_MOST, 4 * aligned.width, column.extent)
-        skew = Skew(reads[0], by_name(tensors), scalar)
-        option = replace(aligned, name=f"{aligned.name}_skewed", needs=needs, when=make.TRUE, vectors={}, skew=skew)
-        return [] if needs is make.FALSE else [option]
+        option = self.option(aligned.width, aligned.unroll, aligned.resident, Schedule(), target, skewed=tensors)
+        skew, name = Skew(lead, by_name(tensors), scalar), f"{aligned.name}_skewed"
+        option = replace(option, name=name, needs=needs, when=make.TRUE, vectors={}, skew=skew)
+        taps = [read for read in find(Form.READ, *roots) if read.tensor in others]
+        return [compact(option, own, target.facts, taps) if taps else option]
+
+    def _run_between_columns(self) -> Expr:
+        """How many results lie between one term and the next, in a dense tensor; or zero, if more than one index's."""
+        lead = heaviest(find(Form.READ, *self.terms.values()))
+        is_known = self.down_columns and lead and len(lead.args) > 1 and lead.args[-2] is self.columns[-1]
+        return self.rows[-1].extent if is_known else make.ZERO
 
     def _is_short(self) -> bool:
         count = make.product(index.extent for index in self.columns)
         return count.op is Form.CONST and count.integer <= 4096
-
-    def _unrolls(self, streamed: ReduceOption, schedule: Schedule) -> list[int]:
-        if schedule.unroll:
-            return [schedule.unroll]
-        roots = [*(r.term for r in streamed.reductions), *(write.value for write in streamed.element_writes)]
-        kept = [vector for vector in find(Form.VECTOR, *roots) if not self.rows or vector.uses(*self.rows)]
-        registers = sum(max(1, vector.tensor.dtype.bits * streamed.width // 32) for vector in kept)
-        most = next((unroll for unroll in (8, 4, 2) if unroll * registers <= _CACHED_REGISTERS), 1)
-        if self._is_short():
-            chunks = make.product(index.extent for index in self.columns).integer // streamed.width
-            return [min(most, 4, max(1, chunks // 4))]
-        return sorted({1, min(most, 4), most})
 
     def _cluster(self, schedule: Schedule, target: Target) -> int:
         shape = schedule.cluster_shape() or (0,)
@@ -191,57 +209,20 @@ class ReduceProblem:
             raise Unavailable("clusters need sm_90 or later")
         return cluster
 
-    def _spread_of(self, reduction: Expr) -> tuple[Expr, Expr] | None:
-        """The value and the centre of a variance, whose centre is a multiple of the sum of that value."""
-        is_a_sum = reduction.reducer is Reducer.SUM
-        found = value_and_centre(self.terms[reduction], lambda expr: expr.uses(*self.columns)) if is_a_sum else None
-        if not found or found[1].op not in (Op.DIVIDE, Op.MULTIPLY) or find(Form.REDUCE, found[1].args[1]):
-            return None
-        total = found[1].args[0]
-        return found if self.terms.get(total) is found[0] and total.reducer is Reducer.SUM else None
-
-    def _passes(self, saves_passes: bool) -> tuple[list[list[Reduction]], dict[Expr, Expr]]:
-        """The reductions by pass, and what stands for their results. If it `saves_passes`, a variance needs none."""
+    def option(
+        self,
+        width: int,
+        unroll: int,
+        resident: bool,
+        schedule: Schedule,
+        target: Target,
+        walked: Stream | None = None,
+        skewed: Sequence[Tensor] | None = None,
+    ) -> ReduceOption:
+        down = self.down_columns or bool(walked)  # a walk's teams may lie either way
+        lanes = Lanes(self.rows[-1] if self.down_columns else self.columns[-1], width, target.facts, skewed=skewed)
         varies = self.rows[-1:] if self.down_columns else ()
-        totals = {
-            term.args[1]: total
-            for total, term in self.terms.items()
-            if total.reducer is Reducer.SUM and term.op is Op.EXP_BELOW and self.terms.get(term.args[1]) is term.args[0]
-        }
-        passes: list[list[Reduction]] = []
-        results: dict[Expr, Expr] = {}
-        levels: dict[Expr, int] = {}
-        for reduction, term in self.terms.items():
-            if reduction in results:
-                continue
-            if saves_passes and (spread := self._spread_of(reduction)):
-                value, centre = (replace_nodes(each, results) for each in spread)
-                level, name = levels[spread[1].args[0]], f"moments{sum(map(len, passes))}"
-                squares, total, count = (make.variable(f"{name}.{part}", value.dtype) for part in _MOMENTS)
-                is_empty = make.apply(Op.EQUAL, count, 0)
-                results[reduction] = make.select(is_empty, count, about_the_centre(squares, total, count, centre))
-                levels[reduction] = level
-                passes[level].append(Reduction(name, "moments", value, None))
-                continue
-            level = levels[reduction] = max((levels[inner] + 1 for inner in find(Form.REDUCE, term)), default=0)
-            kind = "softmax" if reduction in totals else str(reduction.reducer)
-            name = f"{kind}{sum(map(len, passes))}"
-            ranks = reduction.reducer.gives_index
-            part = "top" if kind == "softmax" else "index" if ranks else "value"
-            results[reduction] = make.variable(f"{name}.{part}", reduction.dtype, *varies)
-            if reduction in totals:
-                levels[totals[reduction]] = level
-                results[totals[reduction]] = make.variable(f"{name}.total", reduction.dtype, *varies)
-            passes += [[]] * (level == len(passes))
-            passes[level].append(
-                Reduction(name, kind, replace_nodes(term, results), self.columns[-1] if ranks else None)
-            )
-        return passes, results
-
-    def _option(self, width: int, unroll: int, resident: bool, schedule: Schedule, target: Target) -> ReduceOption:
-        down = self.down_columns
-        lanes = Lanes(self.rows[-1] if down else self.columns[-1], width, target.facts)
-        plain_passes, results = self._passes(saves_passes=not resident and not down)
+        plain_passes, results = passes_over(self.terms, self.columns, varies, saves_passes=not resident)
         passes = [
             [
                 replace(r, term=lanes.spread(r.term), position=r.position and lanes.spread(r.position))
@@ -270,14 +251,16 @@ class ReduceProblem:
             and sum(r.state_bytes for rs in passes for r in rs) <= 4
             and len(self.rows) <= 3
         )
+        method = "walked" if walked else "resident" if resident else "columns" if down else "streamed"
+        waits = find(Form.REDUCE, *expressions_of(self.element_stores))
         option = ReduceOption(
             family="reduce",
             template="reduce/rows",
-            name=f"reduce_{'resident' if resident else 'columns' if down else 'streamed'}_{unroll}x{width}",
+            name=f"reduce_{method}_{unroll}x{width}",
             needs=make.conjunction(lanes.needs),
             vectors=lanes.vectors,
             stores=self.stores,
-            threads=fixed_threads or (1024 if (resident and unroll == 1) or (down and light) else 512),
+            threads=fixed_threads or (1024 if (resident and unroll == 1) or (down and light and not walked) else 512),
             rows=self.rows,
             columns=self.columns,
             down_columns=down,
@@ -292,7 +275,11 @@ class ReduceProblem:
             passes=passes,
             row_writes=row_writes,
             element_writes=element_writes,
-            cached=_cached_vectors(stages, self.rows, early=unroll == 1) if resident else [[] for _ in stages],
+            writes_early=bool(element_writes) and not resident and len(passes) == 1 and not waits,
+            walked=walked,
+            short_run=self._run_between_columns() if down else make.ZERO,
+            keeps_packed=unroll > 1 and not is_worth_keeping(stages, self.rows),
+            cached=cached_vectors(stages, self.rows, early=unroll == 1) if resident else [[] for _ in stages],
         )
         count = make.product(index.extent for index in self.columns)
         if resident and count.op is Form.CONST and 0 < count.integer // width <= 32 * unroll and cluster < 2:
@@ -310,16 +297,3 @@ class ReduceProblem:
             columns, rows = (make.product(index.extent for index in indices) for indices in (self.columns, self.rows))
             option.when = make.apply(Op.OR, make.apply(Op.LESS, columns, 16 * width), make.apply(Op.AT_MOST, rows, 128))
         return option
-
-
-def _cached_vectors(stages: list[list[Expr]], rows: tuple[Expr, ...], early: bool) -> list[list[Expr]]:
-    cached: list[list[Expr]] = [[] for _ in stages]
-    seen: set[Expr] = set()
-    for stage, roots in enumerate(stages):
-        for vector in find(Form.VECTOR, *roots):
-            # What only the writes read, and all rows share, comes from cache and is not worth registers.
-            is_shared = stage == len(stages) - 1 and not early and not (rows and vector.uses(*rows))
-            if vector not in seen and not is_shared:
-                seen.add(vector)
-                cached[0 if early and not find(Form.VARIABLE, vector) else stage].append(vector)
-    return cached

@@ -1,0 +1,1 @@
+"""Memory-bound kernels of random ranks, reduced axes, extents and layouts."""

@@ -1,0 +1,200 @@
+#include <kernloom/host/walks.h>
+
+namespace kernloom::host {
+namespace {
+
+constexpr int line_bytes = 128;
+
+struct Space {
+  int rank = 0;
+  i64 extents[most_walked_indices] = {};
+
+  explicit Space(List<i64> given) {
+    for (i64 extent : given) extents[rank++] = larger<i64>(extent, 0);
+  }
+
+  int long_axes() const {
+    int found = 0;
+    for (int i = 0; i < rank; ++i) found += extents[i] > 1;
+    return found;
+  }
+
+  i64 count() const {
+    for (int i = 0; i < rank; ++i) {
+      if (extents[i] == 0) return 0;
+    }
+    i64 product = 1;
+    for (int i = 0; i < rank; ++i) product *= extents[i];
+    return product;
+  }
+};
+
+// The indices, from the one that moves a stream least. Those that do not move it come last.
+struct Order {
+  int indices[most_walked_indices] = {};
+
+  Order(const Space& space, const Stream& stream) {
+    const auto key = [&](int i) { return space.extents[i] > 1 && stream.strides[i] > 0 ? stream.strides[i] : __builtin_inf(); };
+    for (int placed = 0; placed < space.rank; ++placed) {
+      const int index = space.rank - 1 - placed;
+      int position = placed;
+      for (; position > 0 && key(indices[position - 1]) > key(index); --position) indices[position] = indices[position - 1];
+      indices[position] = index;
+    }
+  }
+};
+
+// A thread has up to `most`, of which it works out `together` at once, after an overhead that costs as much as so many.
+struct Lanes {
+  int most, together, overhead;
+  bool may_adjoin = false;
+};
+
+// Lanes should fill their index, and lie far enough apart for a warp's access to be one run.
+int index_for_lanes(const Space& space, const Stream& stream, Lanes lanes) {
+  const Order order(space, stream);
+  int best = 0;
+  f64 best_score = 0, below = stream.element_bytes;
+  for (int position = 0; position < space.rank; ++position) {
+    const i64 extent = larger<i64>(space.extents[order.indices[position]], 1), step = ceil_div<i64>(extent, lanes.most);
+    const i64 cost = lanes.overhead + ceil_div(extent, step * lanes.together) * lanes.together;
+    const f64 filled = f64(extent) / f64(step * cost), run = smaller(1.0, below * f64(step) / line_bytes);
+    const f64 score = filled * (0.5 + 0.5 * run);
+    if (extent > 1 && score > 1.05 * best_score) best = order.indices[position], best_score = score;
+    below *= f64(extent);
+  }
+  return best;
+}
+
+Walk walk_of(const Space& space, const Stream& stream, Lanes lanes = {1, 1, 0}) {
+  const int laned = index_for_lanes(space, stream, lanes);
+  const u32 end = space.rank ? u32(space.extents[laned]) : 1, strokes = larger(ceil_div<u32>(end, lanes.most), 1u);
+  // Lanes are spread for a warp's sake. Where each has lines of its own anyway, they stay within a few pages.
+  const bool adjoin = lanes.may_adjoin && stream.strides[laned] * stream.element_bytes >= line_bytes;
+  const u32 step = adjoin ? 1 : strokes, scale = adjoin ? larger(ceil_div(end, strokes), 1u) : 1;
+  Walk walk{{}, small_divider(step), end, adjoin ? scale : u32(lanes.most), space.count() > 0};
+  const Order order(space, stream);
+  for (int position = 0; position < space.rank; ++position) {
+    const int index = order.indices[position];
+    const u32 values = index == laned ? strokes : u32(space.extents[index]);
+    walk.digits[index] = {small_divider(walk.count), small_divider(values), index == laned ? scale : 1, index == laned ? step : 0};
+    walk.count *= values;
+  }
+  return walk;
+}
+
+// How many flat numbers in a row are neighbours in memory.
+i64 dense_run(const Space& space, const Stream& stream, const Walk& walk) {
+  const Order order(space, stream);
+  i64 run = 1, elements = 1;
+  for (int position = 0; position < space.rank && stream.strides[order.indices[position]] == f64(elements); ++position) {
+    run *= walk.digits[order.indices[position]].values.divisor, elements *= space.extents[order.indices[position]];
+  }
+  return run;
+}
+
+f64 least_stride(const Space& space, const Stream& stream) {
+  const int index = Order(space, stream).indices[0];
+  return space.rank && space.extents[index] > 1 && stream.strides[index] > 0 ? stream.strides[index] : __builtin_inf();
+}
+
+// Doubles the first side, in the stream's order, that keeps its run under `bytes`. False if that cannot be.
+bool lengthen_run(Space& box, const Space& space, const Stream& stream, i64 bytes) {
+  i64 run = stream.element_bytes;
+  const Order order(space, stream);
+  for (int position = 0; position < space.rank; ++position) {
+    i64 &side = box.extents[order.indices[position]], extent = space.extents[order.indices[position]];
+    if ((run *= side) >= bytes) return false;
+    if (side >= extent) continue;
+    const i64 longer = smaller(smaller(2 * side, extent), Boxes::lanes * Boxes::threads / (box.count() / side));
+    if (longer < extent && longer < 2 * side) return false;
+    side = longer;
+    return true;
+  }
+  return false;
+}
+
+// The streams' runs grow in turn, until the box is full. Then the boxes along each axis are made equal.
+Space box_in(const Space& space, List<Stream> streams) {
+  Space box = space;
+  for (i64& side : box.extents) side = 1;
+  for (i64 bytes = 2; bytes <= 8 * Boxes::lanes * Boxes::threads; bytes *= 2) {
+    for (const Stream& stream : streams) {
+      while (lengthen_run(box, space, stream, bytes)) {}
+    }
+  }
+  for (int i = 0; i < space.rank; ++i) {
+    const i64 extent = larger<i64>(space.extents[i], 1), equal = ceil_div(extent, ceil_div(extent, box.extents[i]));
+    box.extents[i] = smaller(box.extents[i], extent % 16 ? equal : ceil_div<i64>(equal, 16) * 16);  // aligned runs stay so
+  }
+  return box;
+}
+
+// Slots lie in the write's order. An odd pitch lets a read's neighbouring threads meet different banks.
+void lay_out_slots(const Space& box, List<Stream> streams, Boxes& boxes) {
+  const Order order(box, *streams.begin());
+  i64 pitch = 1, rest = box.count();
+  for (int position = 0; position < box.rank; ++position) {
+    const int index = order.indices[position];
+    for (const Stream& stream : streams) {
+      if (Order(box, stream).indices[0] == index && (pitch | 1) * rest <= Boxes::slots) pitch |= 1;
+    }
+    boxes.sides[index].pitch = u32(pitch);
+    pitch *= box.extents[index], rest /= box.extents[index];
+  }
+}
+
+}  // namespace
+
+WalkedRows walked_rows(const Device& device, List<i64> row_extents, const Stream& by_rows, List<i64> column_extents,
+                       const Stream& by_columns, const ReduceLimits& limits) {
+  const Space row_space(row_extents), column_space(column_extents);
+  const Walk row_walk = walk_of(row_space, by_rows), column_walk = walk_of(column_space, by_columns, {limits.unroll, limits.unroll, 0, true});
+  const i64 rows = row_walk.count, chunks = column_walk.count;
+  // A warp takes the run that is contiguous, and as many of the other kind as there is room for.
+  const bool is_down = least_stride(row_space, by_rows) < least_stride(column_space, by_columns);
+  const i64 run = is_down ? dense_run(row_space, by_rows, row_walk) : dense_run(column_space, by_columns, column_walk);
+  const int together = power_of_two_from(run ? run : 1, 32);
+  const int spacing = power_of_two_from(rows, is_down ? together : 32 / together);
+  const i64 capacity = i64(device.multiprocessors) * 1024;
+  // Several waves of small blocks end evenly, but a thread needs a few turns to repay its merging.
+  const i64 for_one_wave = capacity / larger<i64>(rows, 1), for_several = limits.merges_slowly ? 0 : smaller(4 * for_one_wave, chunks / 4);
+  const i64 members = smaller(larger<i64>(32 / spacing, larger(for_one_wave, for_several)), chunks);
+  const int most_threads = for_one_wave * spacing >= 512 ? limits.max_threads : 256;
+  int size = power_of_two_from(members, most_threads / spacing);
+  if (size > members && (size * spacing > 32 || 4 * members < 3 * size)) size = larger(size / 2, 1);
+  const int threads = size * spacing <= 32 ? most_threads : size * spacing;
+  const i64 row_blocks = ceil_div<i64>(rows, threads / size);
+  const i64 turns = chunks / size, room = capacity / larger<i64>(row_blocks * threads, 1);
+  const int parts = room >= 2 && turns >= 4 ? int(smaller(room, turns / 2)) : 1;
+  KL_WITNESS(splits_sum(parts));
+  const ReduceGeometry geometry{{rows, chunks, size, spacing, parts, parts, 0, nullptr}, threads, row_blocks, true};
+  // Blocks that each write a part of a sector are slow. So the last launch has wide ones, if few parts are to be merged.
+  const i64 wide_blocks = ceil_div<i64>(larger<i64>(rows, 1), limits.max_threads), wide = ceil_div(larger<i64>(rows, 1), 32 * wide_blocks) * 32;
+  const int sharing = int(smaller(larger<i64>(chunks, 1), 4 * capacity / (wide_blocks * wide) + 1));
+  const bool widens = is_down && spacing == 32 && row_blocks > 1 && parts <= 64;
+  return {row_walk, column_walk, geometry, {{rows, chunks, 1, spacing, sharing, parts, 0, nullptr}, wide, wide_blocks, widens}};
+}
+
+int plan_boxes(List<i64> extents, List<Stream> streams, Boxes& boxes, List<Walk*> walks) {
+  const Space space(extents), box = box_in(space, streams);
+  Space grid = space;
+  for (int i = 0; i < space.rank; ++i) {
+    grid.extents[i] = ceil_div(space.extents[i], box.extents[i]);
+    boxes.sides[i] = {u32(box.extents[i]), u32(space.extents[i]), 0};
+  }
+  boxes.corners = walk_of(grid, *streams.begin());
+  lay_out_slots(box, streams, boxes);
+  // Longer strokes spend less on finding their place among many indices, but wait for memory twice.
+  const int lanes = Boxes::lanes * (space.rank >= 5 && space.long_axes() >= 4 ? 2 : 1);
+  u32 most = 1;
+  const Stream* stream = streams.begin();
+  for (Walk* walk : walks) {
+    *walk = walk_of(box, *stream++, {lanes, Boxes::lanes, 12});
+    most = larger(most, walk->count);
+  }
+  const u32 turns = ceil_div<u32>(most, 2 * Boxes::threads);
+  return ceil_div<u32>(most, 32 * turns) * 32;
+}
+
+}  // namespace kernloom::host

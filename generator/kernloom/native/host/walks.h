@@ -1,0 +1,30 @@
+// Chooses the order in which a kernel for any layout takes its elements.
+#pragma once
+#include <kernloom/host/geometry.h>
+#include <kernloom/walks.h>
+
+namespace kernloom::host {
+
+// A read or a write, with how many elements it moves on for a step of each index. No result depends on these.
+struct Stream {
+  int element_bytes;
+  f64 strides[most_walked_indices];
+};
+
+// Whether a walk can number so many elements.
+inline bool is_walkable(i64 count) { return count >> 30 == 0; }
+
+struct WalkedRows {
+  Walk rows, columns;
+  ReduceGeometry geometry;
+  ReduceGeometry writing;  // if it fits, for a last launch that only writes
+};
+
+// The two streams are one read, by the rows' indices and by the columns'. A thread's `unroll` lanes lie along a column.
+WalkedRows walked_rows(const Device& device, List<i64> rows, const Stream& by_rows, List<i64> columns, const Stream& by_columns,
+                       const ReduceLimits& limits);
+
+// `walks` gets one for each stream, of which the first is the write. Gives the threads of a block.
+int plan_boxes(List<i64> extents, List<Stream> streams, Boxes& boxes, List<Walk*> walks);
+
+}  // namespace kernloom::host
