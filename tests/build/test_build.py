@@ -71,7 +71,7 @@ def test_a_changed_template_or_header_rebuilds_its_users(project, tmp_path):
     edit(generator / "kernloom/emit/templates/map/looping.j2", "Each thread takes", "A thread takes")
     assert steps(project, **path) == ["src/first.cu", "src/second.cu"]
     edit(generator / "kernloom/native/device/tensor.cuh", "#pragma once", "#pragma once\n")
-    assert steps(project, **path) == ["src/first.cu", "src/second.cu"]
+    assert steps(project, **path) == ["src/first.cu", "src/runtime/device_copy.cu", "src/second.cu"]
 
 
 def test_a_removed_kernel_leaves_and_foreign_files_stay(project):
