@@ -10,7 +10,7 @@ from kernloom.plan.families import HEAVIEST_FIRST
 from support import launches, on_both_targets, plans_of, spec_of
 
 FIRST = int(os.environ.get("KERNLOOM_FUZZ_SEED", 0))
-BATCHES = [3, *(pytest.param(number, marks=pytest.mark.thorough) for number in (0, 1, 2, *range(4, 8)))]
+BATCHES = [3, *(pytest.param(number, marks=pytest.mark.thorough) for number in (0, 1, 2, *range(4, 15)))]
 
 
 @on_both_targets
