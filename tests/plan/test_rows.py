@@ -122,6 +122,13 @@ KERNELS = {
         "y[b] = mean((x[a, b, c] - mu[b]) ** 2 for a in range(A) for c in range(C))",
         "spread",
     ),
+    "turned": kernel_text("x: bf16[A, B, C, D]", "y: bf16[C, D, A, B]", "y[c, d, a, b] = x[a, b, c, d]", "turned"),
+    "short_sums": kernel_text(
+        "x: bf16[A, B, C, D]",
+        "y: f32[C, D]",
+        "y[c, d] = sum(x[a, b, c, d] for a in range(A) for b in range(B))",
+        "short_sums",
+    ),
     "quotients": kernel_text(
         "x: i64[N]; D: size", "y: i64[N]; z: i64[N]", "y[n] = x[n] // D; z[n] = x[n] % D", "quotients"
     ),
@@ -219,13 +226,37 @@ def test_any_order_of_axes_in_memory_is_walked(order, target):
     assert "walked" in last_schedule(kernels)
 
 
-def test_an_input_that_lies_across_its_result_is_copied_if_it_is_large():
+def test_an_input_that_lies_across_its_result_is_turned_in_boxes_if_it_is_large():
     kernels, gain = built(spec_of(*SPEC)), np.ones(512, np.float32)
-    for rows, schedule in ((1100, "resident"), (9, "walked")):
+    for rows, schedule in ((1100, "boxes"), (9, "walked")):
         x = integers(512, rows).T
         wanted = x.astype(np.float32) - x.astype(np.float32).max(1, keepdims=True) + np.arange(512) // 4
         assert (kernels.weighted_norm(x, gain) == wanted.astype("bfloat16")).all()
         assert schedule in last_schedule(kernels)
+
+
+@on_both_targets
+@pytest.mark.parametrize("shape", [(16, 315), (315, 16), (1048, 39), (39, 1048), (136, 24)])
+def test_a_box_moves_vectors_on_whichever_side_is_aligned(shape, target):
+    kernels, x = built(SPECS, target), integers(*shape)
+    assert (kernels.transpose(x) == x.T).all()
+    assert last_schedule(kernels) == "map_in_boxes"
+
+
+@on_both_targets
+@pytest.mark.parametrize("order", list(itertools.permutations(range(4))))
+def test_axes_that_follow_each_other_are_walked_as_one(order, target):
+    kernels, shape = built(spec_of(*SPEC), target), (3, 8, 5, 24)
+    x = integers(*(shape[axis] for axis in order)).transpose(np.argsort(order))
+    assert (kernels.turned(x) == x.transpose(2, 3, 0, 1)).all()
+    assert (kernels.short_sums(x) == x.astype(np.float32).sum((0, 1))).all()
+
+
+@on_both_targets
+def test_a_thread_takes_several_short_sums_down_odd_columns(target):
+    kernels, x = built(spec_of(*SPEC), target), integers(3, 2, 7, 143)
+    assert (kernels.short_sums(x) == x.astype(np.float32).sum((0, 1))).all()
+    assert "spread" in last_schedule(kernels)
 
 
 def test_a_weight_does_not_keep_odd_rows_from_vectors():

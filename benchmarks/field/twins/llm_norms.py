@@ -1,10 +1,12 @@
 """Language models: norms and activations, forward and backward."""
 
+from functools import cache, partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from field.problem import Arguments, Case, Sizes, problem
+from field.problem import Arguments, Call, Case, Sizes, Twin, problem
 from field.twins.operators import rms_normalized
 from field.twins.tensors import constant, integers, normal, positions, uniform
 
@@ -64,20 +66,41 @@ def swiglu_backward(M: int, HIDDEN: int) -> Case:
     return Arguments(dy=normal(M, HIDDEN), x=normal(M, 2 * HIDDEN)), twin
 
 
-def hashed_uniform(counters: Tensor) -> Tensor:
-    """The spec's own hash of 32 bits, as numbers in [0, 1), so that both sides drop the same elements."""
-    bits = counters & 0xFFFFFFFF
-    for _ in range(2):
-        bits = ((bits ^ (bits >> 16)) * 73244475) & 0xFFFFFFFF
-    return ((bits ^ (bits >> 16)) >> 8).float() / 2**24
+def philox_uniform(seed: Tensor, count: int) -> Tensor:
+    """`uniform` at the first `count` positions, so that both sides drop the same elements."""
+    word = 0xFFFFFFFF
+    counters = positions(-(-count // 4), seed)
+    a, b, c, d = counters & word, counters >> 32, 0 * counters, 0 * counters
+    low, high = seed & word, seed >> 32 & word
+    for _ in range(10):
+        first, second = a * 0xD2511F53, c * 0xCD9E8D57
+        a, b, c, d = (second >> 32 & word) ^ b ^ low, second & word, (first >> 32 & word) ^ d ^ high, first & word
+        low, high = (low + 0x9E3779B9) & word, (high + 0xBB67AE85) & word
+    return (torch.stack((a, b, c, d), 1).flatten()[:count] >> 8).float() / 2**24
 
 
-@problem(full=Sizes(M=16384, N=4096), small=Sizes(M=5, N=24))
+def with_own_dropout(arguments: Arguments) -> Call:
+    """What a user of PyTorch runs. It draws another mask, and in fewer steps than the twin."""
+    return partial(_compiled_dropout_add_norm(), **arguments)
+
+
+@cache
+def _compiled_dropout_add_norm() -> Twin:
+    def layer(
+        x: Tensor, residual: Tensor, gain: Tensor, bias: Tensor, seed: Tensor, p: float, eps: float
+    ) -> tuple[Tensor, Tensor]:
+        total = residual + F.dropout(x, p)
+        return total, F.layer_norm(total, gain.shape, gain, bias, eps)
+
+    return torch.compile(layer, dynamic=False)
+
+
+@problem(full=Sizes(M=16384, N=4096), small=Sizes(M=5, N=24), vendor=with_own_dropout)
 def dropout_add_norm(M: int, N: int) -> Case:
     def twin(
         x: Tensor, residual: Tensor, gain: Tensor, bias: Tensor, seed: Tensor, p: float, eps: float
     ) -> tuple[Tensor, Tensor]:
-        keep = hashed_uniform(positions(M * N, x).view(M, N) + seed) >= p
+        keep = philox_uniform(seed, M * N).view(M, N) >= p
         total = (residual + torch.where(keep, x.float() / (1 - p), 0)).to(x.dtype)
         return total, F.layer_norm(total, (N,), gain, bias, eps)
 

@@ -15,11 +15,13 @@ struct Walk {
   SmallDivider step;
   u32 end;  // of the index that the lanes lie along
   u32 lanes, count;
+  u32 vector_pitch;  // in a box, if each lane is a vector: the slots from one of its elements to the next
 };
 
 // Cuts the index space into boxes. A block reads one in its inputs' order, and writes it in its output's.
 struct Boxes {
   static constexpr int lanes = 16, threads = 256, slots = 5120;  // a box of lanes * threads elements, and padding
+  static constexpr int vector = 8, vector_lanes = 4;
   Walk corners;
   struct Side {
     u32 length, extent, pitch;  // the pitch is in slots of shared memory

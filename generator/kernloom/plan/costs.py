@@ -38,7 +38,7 @@ _ROWS = 4  # that a thread of a map takes, if they share much of their work
 _UNCOALESCED_LOAD = 32  # in operations: each thread of a warp asks for a sector of its own
 _UNCOALESCED_STORE = 400  # not fitted: each thread writes a part of a sector of its own
 _STAGED_LOAD = 3  # through a tile in shared memory
-_LONGEST_KEPT_ROW = 1 << 18
+LONGEST_KEPT_ROW = 1 << 18
 _LONGEST_CACHED_COLUMN = 2048  # L2 keeps so much of the columns that all blocks are at
 _SHORT_EPILOGUE = 35  # operations. On an H100, longer epilogues of products took about the cube of their length
 _OPERATIONS: dict[Form | Op, int] = {
@@ -297,7 +297,7 @@ def _bytes_read_again(stores: Sequence[Statement], sizes: Sizes) -> float:
 
     def is_read_again(reduction: Expr) -> bool:
         runs_down_columns = not any(read.args[-1].uses(*reduction.bound) for read in _reads_along(reduction))
-        return points(reduction.bound, sizes) > (_LONGEST_CACHED_COLUMN if runs_down_columns else _LONGEST_KEPT_ROW)
+        return points(reduction.bound, sizes) > (_LONGEST_CACHED_COLUMN if runs_down_columns else LONGEST_KEPT_ROW)
 
     long = list(filter(is_read_again, _reductions_in(stores)))
     if not long:

@@ -20,6 +20,7 @@ from kernloom.plan.ranges import problem as ranges_family
 from kernloom.plan.recurrence import match as recurrence_family
 from kernloom.plan.reduce import match as reduce_family
 from kernloom.plan.reduce import riders as row_riders
+from kernloom.plan.reduce.problem import ReduceProblem
 from kernloom.plan.scan import problem as scan_family
 from kernloom.plan.sort import problem as sort_family
 from kernloom.spec.model import Role, Schedule
@@ -82,7 +83,7 @@ class Launch:
         return any(statement.rides for statement in self.run)
 
     def work(self, sizes: Sizes) -> Work:
-        if isinstance(self.problem, convolution_menu.ConvolutionProblem | gradient.GradientProblem):
+        if isinstance(self.problem, convolution_menu.ConvolutionProblem | gradient.GradientProblem | ReduceProblem):
             return self.problem.work(sizes)
         return work_of(self.problem.family, self.problem.stores, sizes)
 

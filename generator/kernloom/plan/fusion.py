@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from kernloom.hardware.dtypes import E8M0
+from kernloom.hardware.dtypes import E8M0, F32, DType
 from kernloom.language import make
 from kernloom.language.builtins import BUILTINS
 from kernloom.language.facts import Facts
-from kernloom.language.kinds import Accuracy, Form, Op
+from kernloom.language.kinds import Accuracy, Form, Op, Reducer
 from kernloom.language.tree import Expr, Statement, Tensor, accesses, find, node, rewrite, substitute, walk
 from kernloom.plan.lowering import inlined
 from kernloom.plan.model import Misfit
@@ -121,19 +121,35 @@ def races(store: Statement, name: str, stores: Sequence[Statement], own_terms: S
     )
 
 
-def approximated(roots: Sequence[Expr], exact_roots: Sequence[Expr], rough_tanh: bool = False) -> list[Expr]:
-    """Marks the functions whose small error can reach nothing but the roots, which are stored in 16 bits or fewer."""
-    sensitive = [*exact_roots]
+def _is_narrow(dtype: DType) -> bool:
+    return dtype.is_float and dtype.bits <= 16 and dtype is not E8M0  # which rounds up at the least excess
+
+
+def _rounds_to_narrow(expr: Expr) -> bool:
+    return expr.op is Form.CAST and isinstance(expr.value, DType) and _is_narrow(expr.value)
+
+
+def approximated(
+    roots: Sequence[Expr], exact_roots: Sequence[Expr], rough_tanh: bool = False, in_sums: bool = False
+) -> list[Expr]:
+    """Marks the functions whose small error can reach nothing but the roots, which are stored in 16 bits or fewer.
+
+    With `in_sums`, so are those that a sum takes only once they are rounded to such a type.
+    """
+    sensitive, sums = [*exact_roots], []
     for expr in walk(*roots):
+        if in_sums and expr.op is Form.REDUCE and expr.reducer is Reducer.SUM and expr.dtype is F32:
+            sums.append(expr)
+            continue
         jumps = BUILTINS[expr.op].jumps if isinstance(expr.op, Op) else bool(expr.bound) or expr.op in _EXACT
         if jumps or expr.value is E8M0 or not expr.dtype.is_float or expr.dtype.bits > 32:
             sensitive.append(expr)
         elif expr.op is Op.EXP_BELOW or (expr.op in (Op.EXP, Op.EXP2) and expr.args[0].op is Op.SUBTRACT):
             sensitive += expr.args  # a huge score must cancel exactly against its row's maximum
-    exact = set(walk(*sensitive))
+    exact = {*walk(*sensitive), *walk(*sums, skip=_rounds_to_narrow)}
     done: dict[Expr, Expr] = {}
     for expr in walk(*roots):
-        done[expr] = expr if expr in exact else expr.with_args(done[arg] for arg in expr.args)
+        done[expr] = expr if expr in exact and not sums else expr.with_args(done[arg] for arg in expr.args)
         if expr not in exact and expr.op is Op.DIVIDE:  # a divisor that many elements share is then inverted once
             a, b = done[expr].args
             inverse = make.apply(Op.DIVIDE, 1, b)
@@ -149,13 +165,9 @@ def approximated(roots: Sequence[Expr], exact_roots: Sequence[Expr], rough_tanh:
     return [done[root] for root in roots]
 
 
-def with_fast_math(stores: Sequence[Statement]) -> tuple[Statement, ...]:
-    def is_narrow(store: Statement) -> bool:
-        dtype = store.target.dtype
-        return dtype.is_float and dtype.bits <= 16 and dtype is not E8M0  # which rounds up at the least excess
-
-    exact = expressions_of(store for store in stores if not is_narrow(store))
-    values = approximated([store.value for store in stores], exact)
+def with_fast_math(stores: Sequence[Statement], in_sums: bool = False) -> tuple[Statement, ...]:
+    exact = expressions_of(store for store in stores if not _is_narrow(store.target.dtype))
+    values = approximated([store.value for store in stores], exact, in_sums=in_sums)
     return tuple(replace(store, value=value) for store, value in zip(stores, values, strict=True))
 
 

@@ -117,11 +117,17 @@ def merger_of_all(stores: Sequence[Statement], indices: tuple[Expr, ...], facts:
     has_large_gathers = any(read.tensor not in whole and all(map(read.uses, indices)) for read in reads)
     if has_large_gathers or any(tensor.name in names for tensor in apart) or any(s.target not in whole for s in stores):
         return None
-    flat, digits = make.index(indices[-1].name, facts.count(indices)), {}
+    flat = make.index(indices[-1].name, facts.count(indices))
+    return Merger(indices, flat, whole, digits_of(flat, indices, facts))
+
+
+def digits_of(flat: Expr, indices: Sequence[Expr], facts: Facts) -> dict[Expr, Expr]:
+    """Each of the indices, from the one that counts through them all."""
+    digits = {}
     for position, index in enumerate(indices):
         below = facts.count(indices[position + 1 :])
         if integer_range(below)[0] < 0:  # it wraps only if there is nothing to do, but a divider needs to know
             below = make.apply(Op.MAX, below, 0)
         above = make.apply(Op.FLOOR_DIVIDE, flat, below)
         digits[index] = make.apply(Op.MODULO, above, facts.count([index])) if position else above
-    return Merger(indices, flat, whole, digits)
+    return digits

@@ -186,7 +186,6 @@ class Step:
     scratch: list[Tensor] = field(default_factory=list)  # that this step fills
     not_fused: str | None = None  # why the statement after it needs another launch
     only_for: Sequence[str] = ()  # if there are any, it runs only when a call wants one of these outputs
-    reordered: Sequence[tuple[Tensor, Tensor]] = ()  # inputs to copy if they lie across the result beside each
 
     def holds(self, family: str) -> bool:
         """Whether any of its launches may be of that family."""

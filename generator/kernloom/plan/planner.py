@@ -26,7 +26,6 @@ from kernloom.plan.notices import notices_for
 from kernloom.plan.option import Option, Step
 from kernloom.plan.partition import Shortcut, partition
 from kernloom.plan.portions import Portions, portions_of
-from kernloom.plan.reduce.problem import ReduceProblem
 from kernloom.plan.scratch import allocated_by, served_by
 from kernloom.plan.sizes import planning_sizes
 from kernloom.plan.verifier import flaws_in
@@ -287,10 +286,7 @@ class _VariantPlanner:
 
 
 def _step_of(launch: Launch) -> Step:
-    reordered = launch.problem.read_as_written if isinstance(launch.problem, ReduceProblem) else []
-    return Step(
-        launch.problem.family, _texts(launch.run), [], allocated_by(launch), launch.not_fused, reordered=reordered
-    )
+    return Step(launch.problem.family, _texts(launch.run), [], allocated_by(launch), launch.not_fused)
 
 
 def _texts(statements: Sequence[Statement]) -> tuple[str, ...]:

@@ -90,6 +90,7 @@ namespace fast {
 
 KL_DEVICE f32 reciprocal(f32 x) { return ptx::divide(1, x); }
 KL_DEVICE f32 sqrt(f32 x) { return ptx::sqrt(x); }
+KL_DEVICE f32 exp2(f32 x) { return ptx::exp2(x); }
 KL_DEVICE f32 exp(f32 x) { return ptx::exp2(x * log2_e); }
 KL_DEVICE f32 sigmoid(f32 x) { return ptx::reciprocal(1 + exp(-x)); }
 KL_DEVICE f32 silu(f32 x) { return x * sigmoid(x); }

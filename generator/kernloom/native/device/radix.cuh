@@ -8,64 +8,75 @@ namespace kernloom {
 // A block has a thread for each value of a digit.
 template <class Order, int Digits> struct Radix {
   using Item = typename Order::Item;
-  static constexpr int threads = radix_digits, warps = threads / 32;
+  static constexpr int threads = radix_digits, warps = threads / 32, peeks = 4;
   static constexpr int tile_items = radix_tile_bytes / sizeof(Item), held = tile_items / threads;
   const SortShape& shape;
   u32 counts, cells;  // `counts` has a row for each warp, and two more
   i64 row, tile;
-  int filled;  // the items of this tile
+  int filled;        // the items of this tile
+  int turn = 0;      // how many earlier launches have moved them
+  bool moves = true, is_last = false;
 
+  // A digit that is the same for all keys of each row moves nothing. If no digit differs, the lowest gives the result.
   KL_DEVICE Radix(const SortShape& shape, u32 counts, u32 cells) : shape(shape), counts(counts), cells(cells) {
-    const u32 block = shape.phase ? u32(take_ticket(shape.board + shape.phase - 1, cells)) : blockIdx.x;
+    if (shape.phase) {
+      const u64 found = load_global<u64>(differing()), flags = found ? found : 1, own = u64(1) << 8 * (shape.phase - 1);
+      moves = flags & own, turn = ptx::popcount(flags & (own - 1)), is_last = flags < 2 * own;
+    }
+    const u32 block = shape.phase && moves ? u32(take_ticket(shape.board + shape.phase, cells)) : blockIdx.x;
     row = block / u32(shape.parts);
     tile = block % u32(shape.parts);
     filled = int(smaller<i64>(tile_items, shape.length - tile * tile_items));
   }
 
+  KL_DEVICE u8* differing() const { return reinterpret_cast<u8*>(shape.board); }
   static KL_DEVICE int digit_of(Item item, int place) { return int(item >> (8 * (sizeof(Item) - Digits + place))) & 255; }
   static KL_DEVICE int first_of_warp(int i) { return (threadIdx.x / 32 * held + i) * 32; }
   KL_DEVICE u32 count_at(int line, int digit) const { return counts + 4 * (line * radix_digits + digit); }
-  KL_DEVICE u64* posted_by(i64 earlier) const { return shape.board + Digits + (row * shape.parts + earlier) * radix_digits + threadIdx.x; }
+  KL_DEVICE u64* posted_by(i64 earlier) const { return shape.board + 1 + Digits + (row * shape.parts + earlier) * radix_digits + threadIdx.x; }
 
   KL_DEVICE u32* row_count(int place) const {
-    u32* const all = reinterpret_cast<u32*>(shape.board + Digits + shape.rows * shape.parts * radix_digits);
+    u32* const all = reinterpret_cast<u32*>(shape.board + 1 + Digits + shape.rows * shape.parts * radix_digits);
     return all + (row * Digits + place) * radix_digits + threadIdx.x;
   }
 
   template <class ItemAt, class Write> KL_DEVICE void run(ItemAt item_at, Write write) const {
+    if (!moves) return;
     KL_UNROLL for (int line = 0; line < warps; ++line) store_shared<u32>(count_at(line, threadIdx.x), 0);
     // Padding fills a warp's last turn. It has the highest digit and comes last, so it stays behind all items.
     Item items[held];
     const auto index = [&](int i) KL_LAMBDA { return tile * tile_items + first_of_warp(i) + lane_index(); };
-    if (shape.phase <= 1) {
+    if (turn == 0) {
       KL_UNROLL for (int i = 0; i < held; ++i) items[i] = item_at(smaller(index(i), shape.length - 1));
     } else {
-      const Item* const from = buffer(shape.phase);
+      const Item* const from = buffer(turn - 1);
       KL_UNROLL for (int i = 0; i < held; ++i) items[i] = load_global<Item>(from + smaller(index(i), shape.length - 1));
     }
     KL_UNROLL for (int i = 0; i < held; ++i) items[i] = index(i) < shape.length ? items[i] : Order::padding;
     sync_block();
-    if (shape.phase == 0) return count_digits(items);
+    if (shape.phase == 0) return count_digits(items, item_at(0));
     const int place = shape.phase - 1;
     sort_tile(items, place);
     KL_UNROLL_BY_FOUR for (int cell = threadIdx.x; cell < filled; cell += threads) {
       const Item item = load_shared<Item>(cells + sizeof(Item) * cell);
       const u32 position = load_shared<u32>(count_at(warps, digit_of(item, place))) + cell;
-      if (shape.phase < Digits) store_global(buffer(place) + position, item);
-      if (shape.phase == Digits && position < shape.kept) write(position, item);
+      if (!is_last) store_global(buffer(turn) + position, item);
+      if (is_last && position < shape.kept) write(position, item);
     }
   }
 
-  KL_DEVICE Item* buffer(int turn) const { return static_cast<Item*>(turn % 2 ? shape.items[1] : shape.items[0]) + row * shape.length; }
+  KL_DEVICE Item* buffer(int number) const { return static_cast<Item*>(number % 2 ? shape.items[1] : shape.items[0]) + row * shape.length; }
 
-  KL_DEVICE void count_digits(const Item (&items)[held]) const {
+  KL_DEVICE void count_digits(const Item (&items)[held], Item first_of_row) const {
     KL_UNROLL for (int i = 0; i < held; ++i) {
       if (first_of_warp(i) >= filled) break;
       KL_UNROLL for (int place = 0; place < Digits; ++place) atomic_add_shared(count_at(place, digit_of(items[i], place)), 1u);
     }
     sync_block();
     KL_UNROLL for (int place = 0; place < Digits; ++place) {
-      if (const u32 count = load_shared<u32>(count_at(place, threadIdx.x))) atomic_add(row_count(place), count);
+      const u32 count = load_shared<u32>(count_at(place, threadIdx.x)), padding = threadIdx.x == radix_digits - 1 ? -filled & 31 : 0;
+      if (count) atomic_add(row_count(place), count);
+      if (int(threadIdx.x) == digit_of(first_of_row, place) && count - padding != u32(filled)) store_global<u8>(differing() + place, 1);
     }
   }
 
@@ -86,11 +97,7 @@ template <class Order, int Digits> struct Radix {
 
   // The sum over the threads before this one.
   KL_DEVICE u64 sum_before(u64 own) const {
-    u64 sum = own;
-    KL_UNROLL for (int distance = 1; distance < 32; distance *= 2) {
-      const u64 earlier = shuffle(sum, lane_index() - distance);
-      sum += lane_index() >= distance ? earlier : 0;
-    }
+    u64 sum = sum_up_to_lane(own);
     const u32 totals = count_at(warps + 1, 0);
     if (lane_index() == 31) store_shared(totals + threadIdx.x / 32 * 8, sum);
     sync_block();
@@ -119,10 +126,15 @@ template <class Order, int Digits> struct Radix {
       store_item(cells + sizeof(Item) * (load_shared<u32>(count_at(threadIdx.x / 32, digit_of(items[i], place))) + ranks[i]), items[i]);
     }
     u32 before = 0;
-    KL_ROLLED for (i64 earlier = tile - 1; earlier >= 0; --earlier) {
-      const u64 posted = await_word(posted_by(earlier), own_tag);
-      before += u32(posted);
-      if (posted >> 32 == total_tag) break;
+    KL_ROLLED for (int earlier = int(tile) - 1; earlier >= 0;) {
+      u64 posted[peeks];
+      KL_UNROLL for (int i = 0; i < peeks; ++i) posted[i] = peek_word(posted_by(larger(earlier - i, 0)));
+      KL_UNROLL for (int i = 0; i < peeks; ++i) {
+        if (earlier < 0) break;
+        if (posted[i] >> 32 < own_tag) posted[i] = await_word(posted_by(earlier), own_tag);
+        before += u32(posted[i]);
+        earlier = posted[i] >> 32 == total_tag ? -1 : earlier - 1;
+      }
     }
     post_word(posted_by(tile), total_tag, before + count);
     store_shared(count_at(warps, threadIdx.x), in_row + before - in_tile);

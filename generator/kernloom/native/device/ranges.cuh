@@ -16,41 +16,50 @@ template <class State, int Members, class TermAt> KL_DEVICE auto reduce_range(i6
   return result_of(state);
 }
 
-// A block's turns. In the first, each group of units has a few lanes of one warp. A group with a long range puts itself
-// off, and has the whole block in a later turn. Which turn that is changes no sum.
+// A block's turns. At first each warp takes groups of units as it becomes free, with a few lanes for each. A group with a
+// long range puts itself off, and has the whole block in a later turn. Who takes it, and when, changes no sum.
 struct RangeMember {
   const RangeTeams& teams;
-  u32 put_off;  // a count, and then the groups
-  int turn = 0, group, size, member;
+  u32 board;  // how many groups are taken, how many are put off, and which
+  i64 first_unit;
+  int pitch, turn = 0, group, size, member;
   bool is_active;
 
-  KL_DEVICE RangeMember(const RangeTeams& teams, u32 put_off) : teams(teams), put_off(put_off), size(teams.size) {
-    group = threadIdx.x >> ptx::lowest_bit(size * teams.spacing);
+  KL_DEVICE RangeMember(const RangeTeams& teams, u32 board) : teams(teams), board(board), size(teams.size) {
+    const u32 blocks = gridDim.x / teams.strips;
+    pitch = teams.spacing * teams.strips;
+    first_unit = i64(blockIdx.x % blocks) * teams.groups * pitch + blockIdx.x / blocks * teams.spacing + (threadIdx.x & (teams.spacing - 1));
     member = threadIdx.x >> ptx::lowest_bit(teams.spacing) & (size - 1);
-    is_active = group < teams.groups && own_unit() < teams.units;
-    if (threadIdx.x == 0) store_shared(put_off, 0);
+    take(threadIdx.x >> log_span());
+    if (threadIdx.x == 0) store_shared(board, int(blockDim.x >> log_span())), store_shared(board + 4, 0);
     sync_block();
   }
 
-  KL_DEVICE i64 own_unit() const { return (i64(blockIdx.x) * teams.groups + group) * teams.spacing + (threadIdx.x & (teams.spacing - 1)); }
+  KL_DEVICE int log_span() const { return ptx::lowest_bit(teams.size * teams.spacing); }
+  KL_DEVICE i64 own_unit() const { return first_unit + i64(group) * pitch; }
   KL_DEVICE i64 unit() const { return smaller(own_unit(), teams.units - 1); }
+  KL_DEVICE void take(int number) { group = number, is_active = group < teams.groups && own_unit() < teams.units; }
 
   KL_DEVICE void put_off_if_long(i64 count) {
     if (turn) return;
     const int span = size * teams.spacing;
-    const u32 lanes = lanes_where(is_active && count > 64 * size) >> (lane_index() & -span);
+    const u32 lanes = lanes_where(is_active && count > teams.long_range) >> (lane_index() & -span);
     if (lanes << (32 - span) == 0) return;
-    if ((threadIdx.x & (span - 1)) == 0) store_shared(put_off + 4 * (1 + atomic_add_shared(put_off, 1)), group);
+    if ((threadIdx.x & (span - 1)) == 0) store_shared(board + 4 * (2 + atomic_add_shared(board + 4, 1)), group);
     is_active = false;
   }
 
   KL_DEVICE bool next_turn() {
-    if (turn == 0) sync_block();
-    if (++turn > load_shared<int>(put_off)) return false;
-    group = load_shared<int>(put_off + 4 * turn);
+    if (turn == 0) {
+      const int first = shuffle(lane_index() ? 0 : atomic_add_shared(board, 32 >> log_span()), 0);
+      take(first + (lane_index() >> log_span()));
+      if (first < teams.groups) return true;
+      sync_block();
+    }
+    if (++turn > load_shared<int>(board + 4)) return false;
+    take(load_shared<int>(board + 4 * (1 + turn)));
     size = blockDim.x >> ptx::lowest_bit(teams.spacing);
     member = threadIdx.x >> ptx::lowest_bit(teams.spacing);
-    is_active = own_unit() < teams.units;
     return true;
   }
 };

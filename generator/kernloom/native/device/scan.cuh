@@ -13,16 +13,14 @@ template <class T> struct Affine {
   static KL_DEVICE Affine neutral() { return {}; }
 
   KL_DEVICE void add(const Affine (&step)[1]) { *this = {times(step[0].scale, scale), plus(times(step[0].scale, offset), step[0].offset)}; }
-  KL_DEVICE void merge(const Affine& later) { *this = {scaled(later.scale, scale), plus(scaled(later.scale, offset), later.offset)}; }
+  KL_DEVICE void merge(const Affine& later) { *this = {scaled(later.scale, scale), offset == 0 ? later.offset : plus(times(later.scale, offset), later.offset)}; }
 
   static KL_DEVICE T plus(T a, T b) { return SumRule<T>::join(a, b); }
   static KL_DEVICE T times(T a, T b) { return ProdRule<T>::join(a, b); }
 
-  // Many scales may overflow together, while a zero passes through them one by one.
-  static KL_DEVICE T scaled(T scale, T value) {
-    if constexpr (is_real<T>) return value == 0 && real::isinf(scale) ? value : scale * value;
-    else return times(scale, value);
-  }
+  // Many scales may overflow together, while a zero passes through them one by one. A step whose own scale is not finite
+  // has left a NaN in its offset.
+  static KL_DEVICE T scaled(T scale, T value) { return value == 0 ? value : times(scale, value); }
 };
 
 // The same, where an `if` may leave the state out. What came before such a step has no effect, not even as a NaN.
@@ -57,15 +55,27 @@ template <class State> struct Prefix {
   State before, total;
 };
 
+// One level of a row's tree of tiles, and the node in it that a tile belongs to.
+struct Level {
+  u64* words;
+  u32 node, nodes;
+  i64 pitch;
+
+  KL_DEVICE u64* at(u32 other) const { return words + other * pitch; }
+  KL_DEVICE int branch(int branches) const { return node & (branches - 1); }
+  KL_DEVICE Level above(int branches) const { return {at(nodes), node >> ptx::lowest_bit(branches), nodes >> ptx::lowest_bit(branches), pitch}; }
+};
+
 // Where a thread stands in the launch that `teams` describes.
 struct ScanMember {
   const ScanTeams& teams;
   int member, span;  // `span` is the lanes of this warp that its team covers
   i64 row, first_tile, end_tile;
   bool has_row;
-  u32 slots;
+  u32 slots, other_slots;  // the second is what turns either half's address into the other's
 
-  KL_DEVICE ScanMember(const ScanTeams& teams, u32 slots) : teams(teams), first_tile(0), end_tile(teams.tiles), slots(slots) {
+  KL_DEVICE ScanMember(const ScanTeams& teams, u32 slots, u32 second_half)
+      : teams(teams), first_tile(0), end_tile(teams.tiles), slots(slots), other_slots(slots ^ second_half) {
     const int whole = teams.size * teams.spacing, team = whole <= 32 ? threadIdx.x >> ptx::lowest_bit(whole) : 0;
     const int rows = blockDim.x >> ptx::lowest_bit(teams.size);
     span = smaller(whole, 32);
@@ -99,53 +109,83 @@ struct ScanMember {
     return {position >= spacing ? before : State(), shuffle(own, lane - position + span - spacing + (lane & (spacing - 1)))};
   }
 
-  // All members in a warp give the same state.
-  template <class State> KL_DEVICE Prefix<State> over_warps(const State& own) const {
+  // All members in a warp give the same state. Calls use the two halves of the slots in turn, and so need one barrier each.
+  template <class State> KL_DEVICE Prefix<State> over_warps(const State& own) {
     if (teams.size * teams.spacing <= 32) return {State(), own};
-    const int warps = blockDim.x / 32, spacing = teams.spacing, count = warps * spacing, column = threadIdx.x & (spacing - 1);
+    constexpr int count = Words<State>::count, together = count % 4 == 0 ? 4 : count % 2 == 0 ? 2 : 1, pieces = count / together;
+    struct alignas(4 * together) Piece {
+      u32 word[together];
+    };
+    const int warps = blockDim.x / 32, own_warp = warp_index(), line = sizeof(Piece) * teams.spacing;
+    const u32 column = (slots ^= other_slots) + sizeof(Piece) * (threadIdx.x & (teams.spacing - 1));
     Words<State> words(own);
-    if (lane_index() < spacing) {
-      KL_UNROLL for (int i = 0; i < words.count; ++i) store_shared(slots + 4 * (i * count + threadIdx.x / 32 * spacing + column), words.word[i]);
+    if (lane_index() < teams.spacing) {
+      KL_UNROLL for (int i = 0; i < pieces; ++i) {
+        Piece piece;
+        __builtin_memcpy(&piece, words.word + i * together, sizeof piece);
+        store_shared(column + line * (own_warp * pieces + i), piece);
+      }
     }
     sync_block();
     Prefix<State> prefix;
-    KL_ROLLED for (int warp = 0; warp < warps; ++warp) {
-      if (warp == int(threadIdx.x / 32)) prefix.before = prefix.total;
-      KL_UNROLL for (int i = 0; i < words.count; ++i) words.word[i] = load_shared<u32>(slots + 4 * (i * count + warp * spacing + column));
+    const auto merge_warp = [&](int warp) KL_LAMBDA {
+      KL_UNROLL for (int i = 0; i < pieces; ++i) {
+        const Piece piece = load_shared<Piece>(column + line * (warp * pieces + i));
+        __builtin_memcpy(words.word + i * together, &piece, sizeof piece);
+      }
       prefix.total.merge(words.value());
+    };
+    if constexpr (count <= 2) {
+      KL_UNROLL_BY_FOUR for (int warp = 0; warp < warps; ++warp) {
+        if (warp == own_warp) prefix.before = prefix.total;
+        merge_warp(warp);
+      }
+    } else {  // a choice at each warp would cost as much as its merging
+      KL_ROLLED for (int warp = 0; warp < own_warp; ++warp) merge_warp(warp);
+      prefix.before = prefix.total;
+      KL_ROLLED for (int warp = own_warp; warp < warps; ++warp) merge_warp(warp);
     }
-    sync_block();
     return prefix;
   }
 
   // The total of the tiles before this one. They form a tree with a branch for each member, and the last tile under a
   // node posts its total. So no wait is longer than the tree is deep, and no timing changes a sum's order.
-  template <class State> KL_DEVICE State over_earlier_tiles(State own, int words_before) const {
+  template <class State> KL_DEVICE State over_earlier_tiles(State own, int words_before) {
     constexpr int count = Words<State>::count;
-    u64* level = teams.board + 1 + 2 * teams.tiles * teams.rows * words_before + row;
+    Level level{teams.board + 1 + teams.nodes * teams.rows * words_before + row, u32(first_tile), u32(teams.tiles), count * teams.rows};
     State before;
-    bool is_last = true;
-    KL_ROLLED for (u32 node = u32(first_tile), nodes = u32(teams.tiles);; node /= teams.size, nodes /= teams.size) {
-      const int branch = node & (teams.size - 1);
-      Words<State> words(own);
-      if (is_last && member == 0 && has_row) {
-        KL_UNROLL for (int i = 0; i < count; ++i) post_word(level + (i64(node) * count + i) * teams.rows, 1, words.word[i]);
+    KL_ROLLED for (bool is_last = true; is_last; level = level.above(teams.size)) {
+      const Words<State> words(own);
+      if (member == 0 && has_row) {
+        KL_UNROLL for (int i = 0; i < count; ++i) post_word(level.at(level.node) + i * teams.rows, 1, words.word[i]);
       }
-      if (node == 0) return before;
-      State sibling;
-      if (member < branch && has_row) {
-        const u64* const first = level + i64(node - branch + member) * count * teams.rows;
-        u64 posted[count];
-        KL_UNROLL for (int i = 0; i < count; ++i) posted[i] = peek_word(first + i * teams.rows);
-        KL_UNROLL for (int i = 0; i < count; ++i) words.word[i] = u32(posted[i] >> 32 ? posted[i] : await_word(first + i * teams.rows, 1));
-        sibling = words.value();
-      }
-      const State siblings = over_warps(over_lanes(sibling).total).total;
-      before = joined(siblings, before);
-      own = joined(siblings, own);
-      is_last &= branch == teams.size - 1;
-      level += i64(nodes) * count * teams.rows;
+      if (level.node == 0) break;
+      // What others wait for is posted first. The remaining levels are then awaited together.
+      is_last = level.branch(teams.size) == teams.size - 1;
+      const State earlier = earlier_nodes<State>(level, is_last);
+      before = joined(earlier, before), own = joined(earlier, own);
     }
+    return before;
+  }
+
+  // The total of the earlier branches at this level and, unless `only_here`, at all above it.
+  template <class State> KL_DEVICE State earlier_nodes(const Level& lowest, bool only_here) {
+    int total = lowest.branch(teams.size);
+    KL_ROLLED for (Level level = lowest.above(teams.size); level.node && !only_here; level = level.above(teams.size)) total += level.branch(teams.size);
+    const int each = (total + teams.size - 1) >> ptx::lowest_bit(teams.size);
+    State gathered;
+    KL_ROLLED for (int entry = member * each; entry < smaller(total, (member + 1) * each) && has_row; ++entry) {
+      Level level = lowest;
+      int distance = total - entry;
+      KL_ROLLED for (; distance > level.branch(teams.size); level = level.above(teams.size)) distance -= level.branch(teams.size);
+      const u64* const first = level.at(level.node - distance);
+      Words<State> words;
+      u64 posted[Words<State>::count];
+      KL_UNROLL for (int i = 0; i < words.count; ++i) posted[i] = peek_word(first + i * teams.rows);
+      KL_UNROLL for (int i = 0; i < words.count; ++i) words.word[i] = u32(posted[i] >> 32 ? posted[i] : await_word(first + i * teams.rows, 1));
+      gathered.merge(words.value());
+    }
+    return over_warps(over_lanes(gathered).total).total;
   }
 };
 
@@ -166,7 +206,7 @@ template <class State, class Config> struct Scan {
 
   KL_DEVICE auto last(int lane) const { return result_of(carried.states[Config::down ? lane : 0]); }
 
-  template <bool Exclusive> KL_DEVICE void run(const ScanMember& me, int words_before) {
+  template <bool Exclusive> KL_DEVICE void run(ScanMember& me, int words_before) {
     States starts[runs], of_warp;
     KL_UNROLL for (int run = 0; run < runs; ++run) {
       States own;

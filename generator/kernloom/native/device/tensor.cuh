@@ -46,6 +46,7 @@ struct Moving {
   i32 first, step, lane;
 
   KL_DEVICE i64 value() const { return first + lane * step; }
+  KL_DEVICE Moving operator+(i32 distance) const { return {first + distance, step, lane}; }
 };
 
 KL_DEVICE Moving moving(i64 subscript) { return {i32(subscript), 0, 0}; }

@@ -9,7 +9,7 @@ template <int Rank> struct Stroke {
   i32 first[Rank], step[Rank];
   i32 last;  // lane that exists, or -1
 
-  // Only a reduction's columns `may_adjoin`.
+  // Only a reduction's columns, and a box's vectors, `may_adjoin`.
   KL_DEVICE Stroke(const Walk& walk, u32 flat, bool may_adjoin = false) {
     i32 room = walk.end;
     KL_UNROLL for (int i = 0; i < Rank; ++i) {
@@ -38,7 +38,8 @@ template <int Rank> KL_DEVICE Stroke<Rank> box_of_block(const Boxes& boxes) {
 template <int Rank> struct BoxStroke : Stroke<Rank> {
   u32 first_slot = 0, slot_step = 0;
 
-  KL_DEVICE BoxStroke(const Boxes& boxes, const Stroke<Rank>& box, const Walk& walk, u32 flat) : Stroke<Rank>(walk, flat) {
+  KL_DEVICE BoxStroke(const Boxes& boxes, const Stroke<Rank>& box, const Walk& walk, u32 flat, bool in_vectors = false)
+      : Stroke<Rank>(walk, flat, in_vectors) {
     i32 room = 0;
     bool exists = true;
     KL_UNROLL for (int i = 0; i < Rank; ++i) {
@@ -54,5 +55,12 @@ template <int Rank> struct BoxStroke : Stroke<Rank> {
 
   KL_DEVICE u32 slot(int lane) const { return first_slot + smaller(lane, this->last) * slot_step; }
 };
+
+// Results that were worked out one by one, and that lie side by side.
+template <class T, class From, int N> KL_DEVICE void store_together(const Place<T> (&places)[N], const From (&values)[N][1]) {
+  From together[N];
+  KL_UNROLL for (int i = 0; i < N; ++i) together[i] = values[i][0];
+  places[0].store(together);
+}
 
 }  // namespace kernloom

@@ -31,6 +31,15 @@ template <class T> KL_DEVICE T shuffle_xor(const T& value, int mask) {
 
 KL_DEVICE int lane_index() { return threadIdx.x % 32; }
 
+// The sum over this lane and those before it.
+template <class T> KL_DEVICE T sum_up_to_lane(T sum) {
+  KL_UNROLL for (int distance = 1; distance < 32; distance *= 2) {
+    const T earlier = shuffle(sum, lane_index() - distance);
+    sum += lane_index() >= distance ? earlier : 0;
+  }
+  return sum;
+}
+
 // The shuffle tells the compiler that the result is uniform, which keeps what follows from it in uniform registers.
 KL_DEVICE int warp_index() { return int(shuffle_word(threadIdx.x / 32, 0)); }
 

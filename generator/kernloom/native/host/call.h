@@ -4,9 +4,11 @@
 #include <kernloom/host/witness.h>
 
 #include <initializer_list>
+#include <cstdlib>  // KNOB
 
 namespace kernloom::host {
 
+inline int knob(const char* n, int d) { const char* v = getenv(n); return v ? atoi(v) : d; }  // KNOB
 template <class T> using List = std::initializer_list<T>;
 
 // Of a matrix on the tensor cores. Kernels count in 32 bits, and a tile may hang over the edge.
@@ -140,8 +142,6 @@ class Call {
   // A gradient that the caller left out gets scratch memory, which is zeros if it is read.
   void stand_in(int index, int element_bytes, List<i64> shape);
   void copy(const Array& to, const Array& from);
-  // An input; or a dense copy of it, if it is large, and contiguous along another axis than the result's last.
-  Array reordered(int index, const Array& result);
 
   // Arguments go as they are, so each must have exactly the layout of the kernel's parameter.
   template <class... Arguments> void launch(Function& function, const Launch& geometry, const Arguments&... arguments) {

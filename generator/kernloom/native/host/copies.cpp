@@ -4,8 +4,6 @@
 namespace kernloom::host {
 namespace {
 
-constexpr i64 least_reordered_bytes = 1 << 20;  // below that, another launch costs more than scattered accesses
-
 // Axis 0 becomes the destination's fastest. Axes that follow each other on both sides become one.
 void add_axis(CopyJob& job, i64 extent, i64 to_stride, i64 from_stride, const char* name) {
   if (extent == 1) return;
@@ -46,7 +44,7 @@ void copy_in_boxes(Call& call, CopyJob job) {
     return copy_in_boxes(call, job);
   }
   const i64* n = job.shape;
-  const int threads = plan_boxes({n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7]}, {to, from}, job.boxes, {&job.write, &job.read});
+  const int threads = plan_boxes({{n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7]}, {}}, {to, from}, job.boxes, {&job.write, &job.read});
   const Launch geometry{{job.boxes.corners.count, 1, 1}, smaller(threads, CopyJob::threads), Boxes::slots * larger(job.element_bytes, 4)};
   call.launch(copy_functions[call.device().architecture], geometry, job);
 }
@@ -66,21 +64,6 @@ void Call::copy(const Array& to, const Array& from) {
   }
   const bool has_long_rows = job.to_stride[0] == 1 && job.from_stride[0] == 1 && job.shape[0] * job.element_bytes >= 256;
   has_long_rows ? copy_in_pieces(*this, job) : copy_in_boxes(*this, job);
-}
-
-Array Call::reordered(int index, const Array& result) {
-  const Array& given = arrays_[index];
-  const int last = given.rank - 1;
-  bool runs_across = false, repeats = false;
-  for (int axis = 0; axis <= last; ++axis) {
-    if (given.shape[axis] > 1) runs_across |= axis < last && given.strides[axis] == 1, repeats |= given.strides[axis] == 0;
-  }
-  const bool is_large = given.span_bytes() >= least_reordered_bytes;
-  if (!runs_across || repeats || !is_large || given.shape[last] == 1 || result.strides[result.rank - 1] != 1) return given;
-  Array dense = given;
-  place_in_scratch(dense, Scratch::dense);
-  copy(dense, given);
-  return dense;
 }
 
 }  // namespace kernloom::host

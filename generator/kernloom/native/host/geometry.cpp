@@ -38,6 +38,9 @@ ReduceGeometry streamed_rows(const Device& device, i64 rows, i64 chunks, bool do
     spacing = side_by_side, members = larger(members, smaller<i64>(most_members, 8 / spacing));
   }
   int size = power_of_two_from(members, max_threads / spacing);
+  // A little more than one wave of blocks ends with the device nearly empty, and a thread needs turns to repay its merging.
+  const bool overfills = down_columns ? rows * size > capacity : rows * size >= 2 * capacity;
+  if (overfills && size > members && size * spacing >= 256 && !limits.rereads) size /= 2;
   const int threads = limits.threads ? limits.threads : size * spacing <= 32 ? smaller(256, limits.max_threads) : size * spacing;
   if (size * spacing > 32) size = threads / spacing;
   const i64 row_blocks = ceil_div<i64>(rows, threads / size);

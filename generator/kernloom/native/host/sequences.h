@@ -35,7 +35,13 @@ SortGeometry bitonic_geometry(Call& call, const SortRequest& request);
 SortGeometry selection_geometry(Call& call, const SortRequest& request);
 SortGeometry radix_geometry(Call& call, const SortRequest& request);
 
-// `neighbours` units in a row have the same range, which is thought to hold about `usual` terms.
-RangeTeams range_teams(const Device& device, i64 units, i64 neighbours, i64 usual, int threads);
+struct RangeRequest {
+  i64 units, neighbours;  // so many units in a row have the same range
+  i64 usual, terms;       // guesses at those of one range, and of all
+  i64 table_rows;         // of a tensor from which the terms gather vectors, or 0
+  int threads;
+};
+
+RangeTeams range_teams(const Device& device, const RangeRequest& request);
 
 }  // namespace kernloom::host

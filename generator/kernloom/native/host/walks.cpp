@@ -3,7 +3,9 @@
 namespace kernloom::host {
 namespace {
 
-constexpr int line_bytes = 128;
+constexpr int line_bytes = 128, longest_side_for_vectors = 512;
+constexpr f64 cached_bytes = 16 << 20;
+constexpr i64 least_bytes_for_boxes = 1 << 20;  // below that, another launch costs more than scattered accesses
 
 struct Space {
   int rank = 0;
@@ -11,6 +13,16 @@ struct Space {
 
   explicit Space(List<i64> given) {
     for (i64 extent : given) extents[rank++] = larger<i64>(extent, 0);
+  }
+
+  // The inner of two that are joined runs on past its own extent, and the outer stays at 0.
+  explicit Space(const Indices& indices) : Space(indices.extents) {
+    for (int turn = 0; turn < rank * rank * 2 && indices.users.size(); ++turn) {
+      const int inner = rank - 1 - turn / rank % rank, outer = rank - 1 - turn % rank;
+      bool follows = inner != outer && extents[inner] > 1;
+      for (const Stream& user : indices.users) follows &= user.strides[outer] == user.strides[inner] * f64(extents[inner]);
+      if (follows) extents[inner] *= extents[outer], extents[outer] = 1;
+    }
   }
 
   int long_axes() const {
@@ -66,13 +78,12 @@ int index_for_lanes(const Space& space, const Stream& stream, Lanes lanes) {
   return best;
 }
 
-Walk walk_of(const Space& space, const Stream& stream, Lanes lanes = {1, 1, 0}) {
-  const int laned = index_for_lanes(space, stream, lanes);
+Walk walk_along(int laned, const Space& space, const Stream& stream, Lanes lanes) {
   const u32 end = space.rank ? u32(space.extents[laned]) : 1, strokes = larger(ceil_div<u32>(end, lanes.most), 1u);
   // Lanes are spread for a warp's sake. Where each has lines of its own anyway, they stay within a few pages.
   const bool adjoin = lanes.may_adjoin && stream.strides[laned] * stream.element_bytes >= line_bytes;
   const u32 step = adjoin ? 1 : strokes, scale = adjoin ? larger(ceil_div(end, strokes), 1u) : 1;
-  Walk walk{{}, small_divider(step), end, adjoin ? scale : u32(lanes.most), space.count() > 0};
+  Walk walk{{}, small_divider(step), end, adjoin ? scale : u32(lanes.most), space.count() > 0, 0};
   const Order order(space, stream);
   for (int position = 0; position < space.rank; ++position) {
     const int index = order.indices[position];
@@ -81,6 +92,10 @@ Walk walk_of(const Space& space, const Stream& stream, Lanes lanes = {1, 1, 0}) 
     walk.count *= values;
   }
   return walk;
+}
+
+Walk walk_of(const Space& space, const Stream& stream, Lanes lanes = {1, 1, 0}) {
+  return walk_along(index_for_lanes(space, stream, lanes), space, stream, lanes);
 }
 
 // How many flat numbers in a row are neighbours in memory.
@@ -125,7 +140,8 @@ Space box_in(const Space& space, List<Stream> streams) {
   }
   for (int i = 0; i < space.rank; ++i) {
     const i64 extent = larger<i64>(space.extents[i], 1), equal = ceil_div(extent, ceil_div(extent, box.extents[i]));
-    box.extents[i] = smaller(box.extents[i], extent % 16 ? equal : ceil_div<i64>(equal, 16) * 16);  // aligned runs stay so
+    const i64 alignment = extent % 16 == 0 ? 16 : extent % Boxes::vector == 0 ? Boxes::vector : 1;  // aligned runs stay so
+    box.extents[i] = smaller(box.extents[i], ceil_div(equal, alignment) * alignment);
   }
   return box;
 }
@@ -144,11 +160,45 @@ void lay_out_slots(const Space& box, List<Stream> streams, Boxes& boxes) {
   }
 }
 
+// The index along which the stream's elements can move as aligned vectors, or -1.
+int index_for_vectors(const Space& space, const Space& box, const Stream& stream) {
+  const int along = Order(space, stream).indices[0];
+  bool fits = stream.start && uintptr_t(stream.start) % (Boxes::vector * stream.element_bytes) == 0 && stream.strides[along] == 1;
+  for (int i = 0; i < space.rank; ++i) {
+    if (i != along && space.extents[i] > 1) fits &= i64(stream.strides[i]) % Boxes::vector == 0;
+  }
+  fits &= space.extents[along] % Boxes::vector == 0 && box.extents[along] % Boxes::vector == 0 && space.count() > 0;
+  return fits && box.extents[along] <= longest_side_for_vectors ? along : -1;
+}
+
+// The vectors of a long side are lanes, so that few threads lie along it. Theirs meet in the banks of shared memory.
+Walk walk_in_vectors(Space box, const Stream& stream, int along, u32 pitch) {
+  box.extents[along] /= Boxes::vector;
+  Stream of_vectors{Boxes::vector * stream.element_bytes, {}};
+  for (int i = 0; i < box.rank; ++i) of_vectors.strides[i] = i == along ? 0.5 : stream.strides[i];
+  const Lanes lanes{Boxes::vector_lanes, Boxes::vector_lanes, 2};
+  const int laned = box.extents[along] > 8 ? along : index_for_lanes(box, of_vectors, lanes);
+  Walk walk = walk_along(laned, box, of_vectors, lanes);
+  walk.digits[along].scale = Boxes::vector, walk.digits[along].step *= Boxes::vector;
+  walk.step = small_divider(walk.digits[laned].step), walk.vector_pitch = pitch;
+  return walk;
+}
+
 }  // namespace
 
-WalkedRows walked_rows(const Device& device, List<i64> row_extents, const Stream& by_rows, List<i64> column_extents,
+bool lies_across(const Array& input, const Array& result) {
+  const int last = input.rank - 1;
+  bool runs_across = false, repeats = false;
+  for (int axis = 0; axis <= last; ++axis) {
+    if (input.shape[axis] > 1) runs_across |= axis < last && input.strides[axis] == 1, repeats |= input.strides[axis] == 0;
+  }
+  const bool is_large = input.span_bytes() >= least_bytes_for_boxes;
+  return runs_across && !repeats && is_large && input.shape[last] > 1 && result.strides[result.rank - 1] == 1;
+}
+
+WalkedRows walked_rows(const Device& device, List<i64> row_extents, const Stream& by_rows, const Indices& columns,
                        const Stream& by_columns, const ReduceLimits& limits) {
-  const Space row_space(row_extents), column_space(column_extents);
+  const Space row_space(row_extents), column_space(columns);
   const Walk row_walk = walk_of(row_space, by_rows), column_walk = walk_of(column_space, by_columns, {limits.unroll, limits.unroll, 0, true});
   const i64 rows = row_walk.count, chunks = column_walk.count;
   // A warp takes the run that is contiguous, and as many of the other kind as there is room for.
@@ -159,8 +209,11 @@ WalkedRows walked_rows(const Device& device, List<i64> row_extents, const Stream
   const i64 capacity = i64(device.multiprocessors) * 1024;
   // Several waves of small blocks end evenly, but a thread needs a few turns to repay its merging.
   const i64 for_one_wave = capacity / larger<i64>(rows, 1), for_several = limits.merges_slowly ? 0 : smaller(4 * for_one_wave, chunks / 4);
-  const i64 members = smaller(larger<i64>(32 / spacing, larger(for_one_wave, for_several)), chunks);
-  const int most_threads = for_one_wave * spacing >= 512 ? limits.max_threads : 256;
+  // The rows that are under way together should stay in L2 for their second reading.
+  const f64 row_bytes = f64(column_space.count()) * by_columns.element_bytes;
+  const i64 for_cache = limits.rereads && !is_down ? i64(f64(capacity) * row_bytes / cached_bytes) : 0;
+  const i64 members = smaller(larger(larger<i64>(32 / spacing, for_cache), larger(for_one_wave, for_several)), chunks);
+  const int most_threads = larger(for_one_wave, for_cache) * spacing >= 512 ? limits.max_threads : 256;
   int size = power_of_two_from(members, most_threads / spacing);
   if (size > members && (size * spacing > 32 || 4 * members < 3 * size)) size = larger(size / 2, 1);
   const int threads = size * spacing <= 32 ? most_threads : size * spacing;
@@ -176,8 +229,8 @@ WalkedRows walked_rows(const Device& device, List<i64> row_extents, const Stream
   return {row_walk, column_walk, geometry, {{rows, chunks, 1, spacing, sharing, parts, 0, nullptr}, wide, wide_blocks, widens}};
 }
 
-int plan_boxes(List<i64> extents, List<Stream> streams, Boxes& boxes, List<Walk*> walks) {
-  const Space space(extents), box = box_in(space, streams);
+int plan_boxes(const Indices& indices, List<Stream> streams, Boxes& boxes, List<Walk*> walks) {
+  const Space space(indices), box = box_in(space, streams);
   Space grid = space;
   for (int i = 0; i < space.rank; ++i) {
     grid.extents[i] = ceil_div(space.extents[i], box.extents[i]);
@@ -190,7 +243,11 @@ int plan_boxes(List<i64> extents, List<Stream> streams, Boxes& boxes, List<Walk*
   u32 most = 1;
   const Stream* stream = streams.begin();
   for (Walk* walk : walks) {
-    *walk = walk_of(box, *stream++, {lanes, Boxes::lanes, 12});
+    const int along = index_for_vectors(space, box, *stream);
+    // The kernel writes vectors along its last index, whose slots must be neighbours.
+    const bool is_fit = stream != streams.begin() || (along == space.rank - 1 && boxes.sides[along].pitch == 1);
+    *walk = along < 0 || !is_fit ? walk_of(box, *stream, {lanes, Boxes::lanes, 12}) : walk_in_vectors(box, *stream, along, boxes.sides[along].pitch);
+    ++stream;
     most = larger(most, walk->count);
   }
   const u32 turns = ceil_div<u32>(most, 2 * Boxes::threads);

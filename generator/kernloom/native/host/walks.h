@@ -5,14 +5,24 @@
 
 namespace kernloom::host {
 
-// A read or a write, with how many elements it moves on for a step of each index. No result depends on these.
+// A read or a write, with how many elements it moves on for a step of each index.
 struct Stream {
   int element_bytes;
   f64 strides[most_walked_indices];
+  const void* start = nullptr;  // if the kernel could take vectors of it
+};
+
+// Indices, with all that uses them if that is only subscripts. Two that follow each other in each of these are walked as one.
+struct Indices {
+  List<i64> extents;
+  List<Stream> users;
 };
 
 // Whether a walk can number so many elements.
 inline bool is_walkable(i64 count) { return count >> 30 == 0; }
+
+// Whether a large input is contiguous along another axis than the result's last, so that no one order suits both.
+bool lies_across(const Array& input, const Array& result);
 
 struct WalkedRows {
   Walk rows, columns;
@@ -21,10 +31,10 @@ struct WalkedRows {
 };
 
 // The two streams are one read, by the rows' indices and by the columns'. A thread's `unroll` lanes lie along a column.
-WalkedRows walked_rows(const Device& device, List<i64> rows, const Stream& by_rows, List<i64> columns, const Stream& by_columns,
+WalkedRows walked_rows(const Device& device, List<i64> rows, const Stream& by_rows, const Indices& columns, const Stream& by_columns,
                        const ReduceLimits& limits);
 
 // `walks` gets one for each stream, of which the first is the write. Gives the threads of a block.
-int plan_boxes(List<i64> extents, List<Stream> streams, Boxes& boxes, List<Walk*> walks);
+int plan_boxes(const Indices& indices, List<Stream> streams, Boxes& boxes, List<Walk*> walks);
 
 }  // namespace kernloom::host

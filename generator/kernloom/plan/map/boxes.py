@@ -12,12 +12,12 @@ from kernloom.plan.lanes import Write, runs_across
 from kernloom.plan.model import Target
 from kernloom.plan.option import RowOption
 from kernloom.plan.structs import BOXES, WALK, CType, Parameter
-from kernloom.plan.walks import MOST_WALKED_INDICES, Stream, is_plain
+from kernloom.plan.walks import MOST_WALKED_INDICES, Stream, is_plain, users_of
 
 # As in native/walks.h.
 _LANES, _THREADS, _SLOTS = 16, 256, 5120
 _MOST_SLOT_BYTES = 12
-_LIGHT = 24  # instructions for an element
+_LIGHT, _HEAVY = 24, 100  # instructions for an element
 
 
 @dataclass(kw_only=True)
@@ -27,6 +27,8 @@ class BoxOption(RowOption):
     writes: list[Write]
     unroll: int  # lanes that are worked out together
     lanes: int = _LANES  # that are loaded together
+    users: list[Stream]  # if the launcher may join indices that follow each other
+    in_vectors: list[Stream]  # those that take vectors, where a call's box allows it
 
     @property
     def expressions(self) -> list[Expr]:
@@ -39,6 +41,9 @@ class BoxOption(RowOption):
         reads = {f"{variable.name}_walk": Stream.of(read) for read, variable in self.staged.items()}
         return {"write_walk": Stream(first.target, first.subscripts), **reads}
 
+    def takes_vectors(self, walk: str) -> bool:
+        return self.streams[walk] in self.in_vectors
+
     @property
     def own_parameters(self) -> list[Parameter]:
         return [Parameter("boxes", BOXES), *(Parameter(name, WALK) for name in self.streams)]
@@ -50,6 +55,12 @@ class BoxOption(RowOption):
     def described(self) -> Iterator[str]:
         names = ", ".join(dict.fromkeys(read.tensor.name for read in self.staged))
         yield f"boxes of up to {_LANES * _THREADS:,} elements, shaped by the strides; {names} through shared memory"
+
+
+def _gains_by_vectors(stream: Stream, target: Target) -> bool:
+    """Wider elements reach the memory's speed one by one."""
+    are_indices = all(subscript.op is Form.INDEX for subscript in stream.subscripts)
+    return stream.tensor.dtype.bits in (8, 16) and are_indices and stream.is_inside(target.facts)
 
 
 def in_boxes(stores: Sequence[Statement], indices: tuple[Expr, ...], target: Target) -> BoxOption | None:
@@ -66,6 +77,9 @@ def in_boxes(stores: Sequence[Statement], indices: tuple[Expr, ...], target: Tar
     others = [read for read in reads if read not in staged and len(read.free) == len(indices)]
     if not staged or len(others) > 1:  # the taps of a window share their addresses only along a fixed index
         return None
+    streams = list(map(Stream.of, staged))
+    if len(stores) == 1 and not stores[0].adds and stores[0].subscripts == indices and code_size(stores) <= _HEAVY:
+        streams.append(Stream(stores[0].target, indices))
     option = BoxOption(
         family="map",
         template="map/boxes",
@@ -74,6 +88,8 @@ def in_boxes(stores: Sequence[Statement], indices: tuple[Expr, ...], target: Tar
         threads=2 * _THREADS,
         indices=indices,
         staged=staged,
+        users=users_of(indices, [], stores, target.facts),
+        in_vectors=[stream for stream in streams if _gains_by_vectors(stream, target)],
         unroll=8 if code_size(stores) <= _LIGHT and len(stores) == 1 else 4,
         writes=[Write(store, replace_nodes(store.value, staged), store.subscripts, True) for store in stores],
     )

@@ -41,6 +41,7 @@ class MapOption(RowOption):
     across: Expr | None = None  # the index that staged reads run along
     staged: list[Staged] = field(default_factory=list)
     riders: Sweep | None = None
+    fastest: Expr | None = None  # an index that neighbouring threads differ in, before they do in the last
     private: Statement | None = None  # a scatter that each block first gathers in shared memory
 
     @property
@@ -58,7 +59,9 @@ class MapOption(RowOption):
     @property
     def split_indices(self) -> list[Expr]:
         """Those that a flat index is split into. A tile's own two are counted apart."""
-        return [i for i in self.indices[:-1] if i is not self.across] if self.staged else list(self.indices)
+        if self.staged:
+            return [index for index in self.indices[:-1] if index is not self.across]
+        return [index for index in self.indices if index is not self.fastest]
 
     @property
     def own_parameters(self) -> list[Parameter]:
@@ -66,7 +69,7 @@ class MapOption(RowOption):
             counts = [Parameter("tiles", LONG), Parameter("tiles_along", DIVIDER), Parameter("tiles_across", DIVIDER)]
         else:
             counts = [Parameter("chunks", LONG)] + [Parameter("leftovers", LONG)] * bool(self.tail)
-        return counts + dividers(self.split_indices)
+        return counts + dividers([*self.split_indices, *filter(None, [self.fastest])])
 
     def fetches_first(self, write: Write, width: int) -> bool:
         """Whether an atomic waits until its place is in L2. That pays only if a thread has just one to make."""

@@ -25,7 +25,7 @@ from kernloom.spec.model import Schedule
 KEYS = "threads vector unroll"
 _MAX_PRIVATE_BINS = 8192
 _SPREAD, _SHORTEST_RUN = 4, 4
-_MANY_READS = 8
+_MANY_READS, _SHORT_AXIS = 8, 8
 _STRIP_BYTES, _CACHED_BYTES = 1024, 16 << 20
 _COSTLY_ROW = 16  # instructions that a row's elements share, from which vectors are spread too
 _LONGEST_SPREAD = 600  # instructions for an element
@@ -50,7 +50,7 @@ class MapProblem:
             if given.unroll:
                 raise given.refuse("unroll", "`unroll` has no meaning for a map kernel that transposes in tiles")
             tiles = [tiled(self.stores, self.indices, each, across, given, target) for each in widths]
-            return list(tiles) if schedule else with_boxes(tiles, target)
+            return list(tiles) if schedule else [*self._deinterleaving(width, target), *with_boxes(tiles, target)]
         options = [self._looping(each, given, target) for each in widths]
         return list(options) if schedule else self._built_in(options, target)
 
@@ -67,7 +67,7 @@ class MapProblem:
         if boxes and any(
             runs_across(read, self.indices[-1]) and len(read.free) == len(self.indices) for read in boxes.staged
         ):
-            return [boxes, scalar]  # it transposes, and an axis is fixed and short
+            return [*self._deinterleaving(width, target), boxes, scalar]  # it transposes, and an axis is fixed and short
         one_by_one: list[Option] = [boxes] if boxes else [*self._one_by_one(scalar, target)]
         flat = [option for option in self._flat(width, target) if option.width > 1 or not boxes]
         if boxes and not any(len(option.indices) == 1 for option in flat):
@@ -100,6 +100,18 @@ class MapProblem:
             writes=writes,
             tail=[] if whole else [Lanes(self.indices[-1], 1, target.facts).write(store) for store in self.stores],
         )
+
+    def _deinterleaving(self, width: int, target: Target) -> list[MapOption]:
+        """For reads along a very short axis. Neighbouring threads take its elements, so that L1 turns the data."""
+        *outer, last = self.indices
+        reads = find(Form.READ, *(store.value for store in self.stores))
+        short = next((read.args[-1] for read in reads if runs_across(read, last) and read.args[-1] in outer), None)
+        if not short or width == 1 or (when := make.apply(Op.AT_MOST, short.extent, _SHORT_AXIS)) is make.FALSE:
+            return []
+        plain = self._looping(width, Schedule(), target)
+        needs = make.conjunction([plain.needs, make.divides(width, last.extent)])
+        option = replace(plain, name=f"{plain.name}_deinterleaving", when=when, needs=needs, unroll=2, tail=[])
+        return [compact(replace(option, fastest=short), self.indices, target.facts)]
 
     def _in_halves(self, plain: MapOption, target: Target) -> MapOption | None:
         """For `a if c < H else b` along 2 H columns. A thread takes c and H + c, and so works out each branch once."""

@@ -22,11 +22,14 @@ class Ranged:
 class RangesOption(Option):
     indices: tuple[Expr, ...]
     width: int
+    unroll: int  # terms that a member loads together
+    least_blocks: int  # that must fit a multiprocessor together
     loops: list[Ranged]  # each may use the results of those before it
     early_counts: list[Expr]  # that need no such result, and so tell a long range beforehand
     neighbours: Expr  # how many results in a row have the same ranges
     covered: Expr  # the extent of an axis that the ranges lie along
     usual_count: Expr  # a guess from the sizes
+    table_rows: Expr  # of a tensor from which the terms gather vectors, or zero
     writes: list[Write]
     spread: Expr | None  # a loop, for each of whose terms the writes are made
 

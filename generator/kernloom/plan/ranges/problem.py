@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from kernloom.language import make
 from kernloom.language.kinds import Form, Op
-from kernloom.language.tree import Expr, Statement, find, free_indices
+from kernloom.language.tree import Expr, Statement, accesses, find, free_indices
 from kernloom.plan.costs import USUAL_RANGE, usual_extent
 from kernloom.plan.fusion import expressions_of, over_indices, races, with_fast_math
 from kernloom.plan.lanes import Lanes, steps_along, vector_width
@@ -16,7 +16,9 @@ from kernloom.plan.sequences import outermost, replaced
 from kernloom.plan.structs import WORD
 from kernloom.spec.model import Schedule
 
-_THREADS = 512
+_THREADS = 256
+_MOST_GROUPS = 1024  # as in native/sequences.h
+_TERM_REGISTERS = 16
 
 
 def covered_axis(loop: Expr) -> tuple[Expr, Expr]:
@@ -100,6 +102,10 @@ class RangesProblem:
         if not target.facts.is_multiple(last.extent, width):
             lanes.needs.append(make.divides(width, last.extent))
         covered, ranges = covered_axis(outermost([Form.LOOP], *expressions_of(self.stores))[0])
+        terms = [loop.reduction.term for loop in loops]
+        table = next((v.tensor for v in find(Form.VECTOR, *terms) if accesses(*v.args[:-1])), None)
+        words = width * max((loop.reduction.state_bytes for loop in loops), default=4) // 4
+        is_light = not find(Form.LOOP, *terms) and len(accesses(*terms)) <= 6 and len(loops) <= 1
         option = RangesOption(
             family="ranges",
             template="ranges/teams",
@@ -110,6 +116,9 @@ class RangesProblem:
             threads=_THREADS,
             indices=self.indices,
             width=width,
+            unroll=max(1, min(8, _TERM_REGISTERS // words)) if is_light else 2,
+            least_blocks=1024 // _THREADS if is_light else 1,
+            table_rows=make.product(table.shape[:-1]) if table else make.ZERO,
             loops=loops,
             early_counts=[count for count in self._counts if not find(Form.VARIABLE, count)],
             neighbours=make.ceil_divide(last.extent, width) if shares_ranges else make.ONE,
@@ -119,5 +128,5 @@ class RangesProblem:
             spread=self.spread,
         )
         option.shared.add("slots", WORD, _THREADS, max((loop.reduction.state_bytes for loop in loops), default=4) // 4)
-        option.shared.add("put_off", WORD, 1 + _THREADS)
+        option.shared.add("board", WORD, 2 + _MOST_GROUPS)
         return option

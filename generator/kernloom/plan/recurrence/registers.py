@@ -1,25 +1,33 @@
 """A recurrence whose elements meet only in reductions along one short axis, so that a team can hold its state."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
+from kernloom.hardware.dtypes import F32
 from kernloom.language import make
-from kernloom.language.kinds import Form
-from kernloom.language.tree import Expr, Statement, find, node, walk
-from kernloom.plan.fusion import body_over, expressions_of
-from kernloom.plan.lanes import LANE, Lanes, Write, vector_width
+from kernloom.language.kinds import Accuracy, Form, Op
+from kernloom.language.tree import Expr, Statement, find, node, replace_nodes, rewrite, walk
+from kernloom.plan.compact import compact
+from kernloom.plan.fusion import expressions_of
+from kernloom.plan.lanes import MAX_VECTOR_BYTES, Lanes, Write
+from kernloom.plan.merging import digits_of
 from kernloom.plan.model import Misfit, Target
 from kernloom.plan.option import Option
-from kernloom.plan.recurrence.option import Fetch, RegisterOption, Update
+from kernloom.plan.recurrence.batches import Block
+from kernloom.plan.recurrence.option import RegisterOption, Update
+from kernloom.plan.recurrence.stages import Resolver
 from kernloom.plan.reduce.option import Reduction
-from kernloom.plan.sequences import Course, body_at, previous_reads, replaced
+from kernloom.plan.sequences import Course, previous_reads
+from kernloom.plan.structs import CType
+from kernloom.plan.walks import Stream
 from kernloom.spec.model import Schedule
 
-_THREADS = 128
-_MOST_HELD, _BEST_HELD = 48, 16  # elements of the state in a thread
-_FETCHED_REGISTERS, _MOST_AHEAD = 48, 8
-_MOST_UNROLLED = 2000  # nodes, over all the steps and elements of a turn
-_RESOLVED = (Form.RECURRENCE, Form.REDUCE, Form.LOOP, Form.PREVIOUS)
+_MOST_THREADS = 256
+_MOST_HELD, _BEST_HELD = 48, 32  # elements of the state in a thread
+_SPARE_REGISTERS = 48  # for those and for the next batch's reads
+_SHORT_STEP = 250  # nodes, over a thread's elements
 
 
 def _inner_axes(stores: Sequence[Statement], course: Course) -> Iterator[Expr]:
@@ -33,8 +41,9 @@ def _inner_axes(stores: Sequence[Statement], course: Course) -> Iterator[Expr]:
 
 
 def _members_for(extent: int) -> int:
-    members = 1
-    while members < 32 and extent % (2 * members) == 0 and extent // members > min(_BEST_HELD, max(4, extent // 2)):
+    """Few members exchange little, and many fill the GPU."""
+    members, held = 1, min(max(extent // 4, 8), _BEST_HELD)
+    while members < 32 and extent % (2 * members) == 0 and extent // members > held:
         members *= 2
     return members
 
@@ -46,56 +55,37 @@ def match(stores: tuple[Statement, ...], course: Course, target: Target) -> "Reg
         raise Misfit("a state stays in registers only if its elements meet along one axis of a fixed size")
     if inner.extent.integer // _members_for(inner.extent.integer) > _MOST_HELD:
         raise Misfit("its state is too large for the registers of a warp")
-    resolver = _Resolver(course, inner)
+    resolver = Resolver(course, inner)
     results = tuple(map(resolver.store, stores))
-    return RegisterProblem(stores, course, inner, list(resolver.stages.values()), results)
+    rows = tuple(index for index in course.rows if index is not inner)
+    stages = [_changed(stage, partial(_with_quick_decays, step=course.step)) for stage in resolver.stages()]
+    return RegisterProblem(stores, course, rows, inner, stages, results)
 
 
-class _Resolver:
-    """Puts a variable in place of each recurrence and reduction, and lists them as a step must take them."""
+def _with_quick_decays(root: Expr, step: Expr) -> Expr:
+    """exp(a * b), where b is the same at each step, takes its change of base once. That rounds b, as the product is."""
 
-    def __init__(self, course: Course, inner: Expr) -> None:
-        self.course, self.inner = course, inner
-        self.stages: dict[object, Reduction | Update] = {}
-        self.states: dict[Expr, Expr] = {}
+    def in_base_two(expr: Expr) -> Expr:
+        if expr.op is not Op.EXP or expr.dtype is not F32 or expr.args[0].op is not Op.MULTIPLY:
+            return expr
+        fixed, varying = sorted(expr.args[0].args, key=lambda factor: factor.uses(step))
+        if fixed.uses(step) or find(Form.VARIABLE, fixed):
+            return expr
+        rate = make.apply(Op.MULTIPLY, fixed, make.const(math.log2(math.e), F32))
+        return node(Op.EXP2, F32, make.apply(Op.MULTIPLY, varying, rate), value=Accuracy.FAST)
 
-    def store(self, store: Statement) -> Statement:
-        is_final = self.course.is_final(store)
-        if is_final and find(Form.REDUCE, *store.expressions):
-            raise Misfit("it reduces the last state, or reduces along the steps")
-        return store.changed(lambda root: self._resolved(root, None, is_final))
+    return rewrite(root, in_base_two)
 
-    def _resolved(self, root: Expr, state: Expr | None, is_final: bool = False) -> Expr:
-        """`state` is what the step that is being resolved reads as its previous one."""
 
-        def variable_for(expr: Expr) -> Expr:
-            if expr.op is Form.RECURRENCE:
-                return self._state(self.course.in_passing(expr, is_final))
-            if expr.op is not Form.PREVIOUS:
-                return self._reduction(expr, state)
-            if not state or expr.args != self.course.indices:
-                raise Misfit("its step reads other elements of the state than a reduction's")
-            return state
+def _is_early(expr: Expr) -> bool:
+    """Whether it is a read that no state picks."""
+    return expr.op is Form.READ and not find(Form.VARIABLE, expr)
 
-        return replaced(root, _RESOLVED, variable_for)
 
-    def _state(self, sequence: Expr) -> Expr:
-        if sequence not in self.states:
-            state = self.states[sequence] = make.variable(f"state{len(self.states)}", sequence.dtype, self.inner)
-            self.stages[sequence] = Update(state.name, self._resolved(body_at(sequence, self.course.indices), state))
-        return self.states[sequence]
-
-    def _reduction(self, expr: Expr, state: Expr | None) -> Expr:
-        inner, others = self.inner, {index.name for index in self.course.indices} - {self.inner.name}
-        counts = [expr.count] if expr.op is Form.LOOP else [index.extent for index in expr.bound]
-        if counts != [inner.extent] or not expr.free <= others:
-            raise Misfit("a reduction runs along another axis than the state's")
-        key = (expr, state if expr.op is Form.LOOP else None)
-        if key not in self.stages:
-            term = self._resolved(body_over(expr, [inner]), state)
-            position = inner if expr.reducer.gives_index else None
-            self.stages[key] = Reduction(f"{expr.reducer}{len(self.stages)}", expr.reducer, term, position)
-        return make.variable(self.stages[key].name, expr.dtype)
+def _changed(stage: Reduction | Update, change: Callable[[Expr], Expr]) -> Reduction | Update:
+    if isinstance(stage, Reduction):
+        return replace(stage, term=change(stage.term), position=stage.position and change(stage.position))
+    return replace(stage, term=change(stage.term))
 
 
 @dataclass(frozen=True)
@@ -104,88 +94,119 @@ class RegisterProblem:
     keys = ""
     stores: tuple[Statement, ...]
     course: Course
+    rows: tuple[Expr, ...]
     inner: Expr
     stages: list[Reduction | Update]
     results: tuple[Statement, ...]  # the stores, with variables
 
-    def _is_per_element(self, store: Statement) -> bool:
-        return self.inner in store.indices or self.inner not in self.course.indices
+    @property
+    def _starts(self) -> dict[str, Expr]:
+        return {stage.name: stage.start for stage in self.stages if isinstance(stage, Update) and stage.start}
 
     def races(self, store: Statement, name: str) -> bool:
-        roots = [*(stage.term for stage in self.stages), *expressions_of(self.results)]
+        roots = [*(stage.term for stage in self.stages), *self._starts.values(), *expressions_of(self.results)]
         reads = [expr for expr in walk(*roots) if expr.touches_tensor and expr.tensor.name == name]
-        is_own = self._is_per_element(store) and not store.scatters
+        is_own = (self.inner in store.indices or self.inner not in self.course.indices) and not store.scatters
         return not all(is_own and read.op is Form.READ and read.args == store.subscripts for read in reads)
 
     def options(self, schedule: Schedule | None, target: Target) -> list[Option]:
+        """In the first, a block's rows lie along one index. The second takes any sizes and layouts."""
         (schedule or Schedule()).allow_only(self.keys, "a recurrence")
-        roots = [*(stage.term for stage in self.stages), *expressions_of(self.results)]
-        extent = self.inner.extent.integer
-        width = vector_width(roots, self.results, self.inner, Schedule())
-        while extent // _members_for(extent) % width:
-            width //= 2
-        options = [self._option(each, target) for each in dict.fromkeys((width, 1))]
-        return [option for option in options if option.needs is not make.FALSE]
+        flat = make.index(target.fresh_name("row"), target.facts.count(self.rows))
+        general = self._option(flat, digits_of(flat, self.rows, target.facts), target)
+        streams = [*map(Stream.of, self._step_reads), *(Stream(s.target, s.subscripts) for s in self._batched_results)]
+        across = min(reversed(self.rows), key=lambda row: self._block(row).cost(streams), default=flat)
+        option = self._option(across, {}, target)
+        if len(self.rows) > 1:
+            option.when = make.apply(Op.AT_MOST, option.block.teams // 2, across.extent)
+        option = compact(option, (*self.course.indices, across), target.facts)
+        return [each for each in (option, general) if make.FALSE not in (each.needs, each.when)]
 
-    def _fetches(self, roots: Sequence[Expr], width: int) -> list[Fetch]:
-        def is_early(expr: Expr) -> bool:
-            return expr.op in (Form.READ, Form.VECTOR) and not expr.uses(LANE) and not find(Form.VARIABLE, expr)
+    @property
+    def _early_reads(self) -> list[Expr]:
+        each_step = [store for store in self.results if not self.course.is_final(store)]
+        roots = [*(stage.term for stage in self.stages), *(store.value for store in each_step)]
+        return list(filter(_is_early, walk(*roots, skip=_is_early)))
 
-        fetches = []
-        for number, load in enumerate(filter(is_early, walk(*roots, skip=is_early))):
-            vector = node(Form.VECTOR, load.dtype, *load.args, value=load.tensor)
-            own_width = width if load.op is Form.VECTOR else 1
-            traits = load.uses(self.inner), load.uses(self.course.step)
-            fetches.append(Fetch(f"fetched{number}", load, vector, own_width, *traits))
-        return fetches
+    @property
+    def _step_reads(self) -> list[Expr]:
+        return [read for read in self._early_reads if read.uses(self.course.step)]
 
-    def _option(self, width: int, target: Target) -> RegisterOption:
-        course, inner = self.course, self.inner
-        lanes, alone = Lanes(inner, width, target.facts), Lanes(inner, 1, target.facts)
-        stages = [_spread(stage, lanes) for stage in self.stages]
+    @property
+    def _batched_results(self) -> list[Statement]:
+        """Those with one element for each row and step."""
+        return [
+            store
+            for store in self.results
+            if not (self.course.is_final(store) or self.inner in store.indices or store.scatters)
+        ]
 
-        def writes(final: bool, per_element: bool) -> list[Write]:
-            chosen = (s for s in self.results if (course.is_final(s), self._is_per_element(s)) == (final, per_element))
-            return list(map((lanes if per_element else alone).write, chosen))
+    def _block(self, across: Expr) -> Block:
+        members = _members_for(self.inner.extent.integer)
+        threads = _MOST_THREADS if members >= 4 else 32 * members
+        return Block(self.course.step, across, self.inner, threads // members, threads)
 
-        element_writes, row_writes = writes(False, True), writes(False, False)
-        roots = [stage.term for stage in stages]
-        roots += [expr for write in (*element_writes, *row_writes) for expr in (write.value, *write.subscripts)]
-        members = _members_for(inner.extent.integer)
-        chunks, fetches = inner.extent.integer // members // width, self._fetches(roots, width)
-        registers = sum(
-            max(1, fetch.vector.tensor.dtype.bits * fetch.width // 32) * (chunks if fetch.each_chunk else 1)
-            for fetch in fetches
-            if fetch.each_step
-        )
-        nodes = chunks * width * sum(1 for _ in walk(*roots))
-        ahead = max(1, min(_MOST_AHEAD, _FETCHED_REGISTERS // max(registers, 1), _MOST_UNROLLED // nodes))
-        final_writes = writes(True, True)
-        return RegisterOption(
+    def _option(self, across: Expr, digits: dict[Expr, Expr], target: Target) -> RegisterOption:
+        course, inner, block = self.course, self.inner, self._block(across)
+        placed = partial(replace_nodes, replacements=digits)
+        members = block.threads // block.teams
+        held = inner.extent.integer // members
+        by_place = {placed(read): read for read in self._early_reads}
+        batched = block.that_fit([read for read in by_place if read.uses(course.step)])
+        fixed = [read for read in by_place if not read.uses(course.step)]
+        leaving = {store: Stream(store.target, tuple(map(placed, store.subscripts))) for store in self._batched_results}
+        values = [(store.value.dtype, stream) for store, stream in leaving.items()]
+        block = block.with_longest_batch(batched, values, max(_SPARE_REGISTERS - held, _SPARE_REGISTERS // 2))
+        names = {read: f"read{number}" for number, read in enumerate((*batched, *fixed))}
+        variables = {
+            by_place[read]: make.variable(name, read.dtype, *[inner] * read.uses(inner)) for read, name in names.items()
+        }
+        types = [*(read.dtype for read in batched), *(store.target.dtype for store in self.results)]
+        width = min(4, MAX_VECTOR_BYTES // max(dtype.bytes for dtype in types), held & -held)
+        lanes, alone = Lanes(inner, width, target.facts, skewed=() if digits else None), Lanes(inner, 1, target.facts)
+
+        def in_a_step(root: Expr) -> Expr:
+            return placed(replace_nodes(root, variables))
+
+        direct = [store for store in self.results if store not in leaving]
+        each_step = [store.changed(in_a_step) for store in direct if not course.is_final(store)]
+        stages = [_changed(stage, lambda root: lanes.spread(in_a_step(root))) for stage in self.stages]
+        starts = {name: lanes.spread(placed(start)) for name, start in self._starts.items()}
+        writes = [lanes.write(store) for store in each_step if inner in store.indices]
+        final_writes = [lanes.write(store.changed(placed)) for store in direct if course.is_final(store)]
+        results: dict[str, Write] = {
+            f"result{number}": alone.write(replace(store, value=in_a_step(store.value), subscripts=stream.subscripts))
+            for number, (store, stream) in enumerate(leaving.items())
+        }
+        option = RegisterOption(
             family="recurrence",
             template="recurrence/registers",
-            name=f"recurrence_in_registers_x{width}",
+            name=f"recurrence_in_registers{'_flat' * bool(digits)}",
             needs=make.conjunction(lanes.needs),
             vectors=lanes.vectors,
             stores=self.stores,
-            threads=_THREADS,
-            rows=tuple(index for index in course.rows if index is not inner),
+            threads=block.threads,
+            rows=() if digits else tuple(row for row in self.rows if row is not across),
             step=course.step,
             reverse=course.reverse,
             members=members,
-            writes=element_writes,
-            inner=inner,
-            chunks=chunks,
+            writes=writes,
+            block=block,
+            chunks=held // width,
             width=width,
             stages=stages,
-            fetches=fetches,
-            ahead=ahead,
-            row_writes=row_writes,
+            starts=starts,
+            fixed={names[read]: read for read in fixed},
+            reads={block.batch(names[read], read.dtype, Stream.of(read)): read for read in batched},
+            results={
+                block.batch(name, write.value.dtype, Stream(write.store.target, write.subscripts)): write
+                for name, write in results.items()
+            },
+            scatters=[alone.write(store) for store in each_step if inner not in store.indices],
             final_writes=final_writes,
+            digits=list(digits.values()),
+            is_short=held * sum(1 for _ in walk(*(stage.term for stage in stages))) <= _SHORT_STEP,
         )
-
-
-def _spread(stage: Reduction | Update, lanes: Lanes) -> Reduction | Update:
-    if isinstance(stage, Reduction) and stage.position:
-        return replace(stage, term=lanes.spread(stage.term), position=lanes.spread(stage.position))
-    return replace(stage, term=lanes.spread(stage.term))
+        for batch in (*option.reads, *option.results):
+            option.shared.add(batch.name, CType.of(batch.dtype), 2, batch.slots)
+        return option

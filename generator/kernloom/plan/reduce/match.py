@@ -67,7 +67,8 @@ def match(stores: list[Statement], target: Target, column_names: list[str]) -> R
         make.index(target.fresh_name(name) if name in taken else name, extent)
         for name, extent in zip(column_names, extents, strict=False)
     )
-    fast = with_fast_math([store.changed(with_ordered_sums) for store in stores])  # equal reductions become one
+    ordered = [store.changed(with_ordered_sums) for store in stores]  # equal reductions become one
+    fast = with_fast_math(ordered, in_sums=True)
     terms = {}
     for reduction in find(Form.REDUCE, *expressions_of(fast)):
         own_extents = [index.extent for index in reduction.bound]

@@ -50,12 +50,14 @@ class ReduceOption(RowOption):
     row_writes: list[Write]
     element_writes: list[Write]
     cached: list[list[Expr]]  # for each pass and for the writes, the vectors that are loaded before it and then kept
+    scalars: list[Expr] = field(default_factory=list)  # reads that are made once for all passes
     fixed_team: tuple[int, int] | None = None  # members and chunks, if a short row fixes them
     skew: "Skew | None" = None
     short_run: Expr  # down columns: the results between one term and the next, or zero
     keeps_packed: bool = False  # each pass starts again from the vectors as they were loaded
     writes_early: bool = False  # no element waits for a reduction, so the one pass writes them too
     walked: Stream | None = None  # the read whose strides give the order of the indices. Lanes then lie along a column
+    column_users: list[Stream] = field(default_factory=list)  # of a walk, which may join columns that follow each other
     riders: "list[Rider]" = field(default_factory=list)
 
     @property

@@ -3,26 +3,30 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from kernloom.hardware.architectures import MAX_CLUSTER
 from kernloom.language import make
 from kernloom.language.kinds import Form, Op
 from kernloom.language.tree import Expr, Statement, Tensor, find, replace_nodes, walk
 from kernloom.plan.compact import compact
+from kernloom.plan.costs import LONGEST_KEPT_ROW, Sizes, Work, points, work_of
 from kernloom.plan.fusion import expressions_of, races
 from kernloom.plan.lanes import MAX_VECTOR_BYTES, Lanes, block_threads, steps_along, vector_width
-from kernloom.plan.merging import merger_of
+from kernloom.plan.merging import Merger, merger_of
 from kernloom.plan.model import Target, Unavailable
 from kernloom.plan.option import Option, by_name
+from kernloom.plan.reduce.apart import reduced_and_mapped_apart
 from kernloom.plan.reduce.option import ReduceOption, Skew
 from kernloom.plan.reduce.passes import passes_over
-from kernloom.plan.reduce.registers import cached_vectors, is_worth_keeping, unrolls_for
+from kernloom.plan.reduce.registers import cached_vectors, row_scalars, saved_by_keeping, unrolls_for
 from kernloom.plan.structs import BARRIER, WORD
-from kernloom.plan.walks import MOST_WALKED_INDICES, Stream, heaviest
-from kernloom.spec.model import Role, Schedule
+from kernloom.plan.walks import MOST_WALKED_INDICES, Stream, heaviest, users_of
+from kernloom.spec.model import Schedule
 
 KEYS = "threads vector unroll cluster split_k"
 _LEAST_TINY_ROWS = 1 << 16
+_SPREAD, _FEW_TERMS, _LEAST_SPREAD_ROW = 4, 12, 128
 
 
 @dataclass(frozen=True)
@@ -43,17 +47,6 @@ class ReduceProblem:
         return [store for store in self.stores if not self.is_per_row(store)]
 
     @property
-    def read_as_written(self) -> list[tuple[Tensor, Tensor]]:
-        """Each input that threads read as they write a result, with that result. No order suits two layouts."""
-        pairs = {
-            read.tensor: store.target
-            for store in self.element_stores
-            for read in find(Form.READ, store.value)
-            if read.args == store.subscripts and read.tensor.role is Role.INPUT and not read.tensor.dtype.is_packed
-        }
-        return [(tensor, result) for tensor, result in pairs.items() if tensor.rank > 1]
-
-    @property
     def _is_heavy(self) -> bool:
         """Whether it writes so many tensors that a thread cannot hold the usual number of chunks."""
         return len(self.element_stores) > 2
@@ -61,6 +54,18 @@ class ReduceProblem:
     def races(self, store: Statement, name: str) -> bool:
         own = not self.is_per_row(store) and store.target.name not in self.scatters
         return races(store, name, self.stores, list(self.terms.values()) if own else None)
+
+    def work(self, sizes: Sizes) -> Work:
+        work = work_of(self.family, self.stores, sizes)
+        if points(self.columns, sizes) > LONGEST_KEPT_ROW:
+            return work
+        saved = self._saved_by_keeping * points((*self.rows, *self.columns), sizes)
+        return replace(work, operations=max(work.operations - saved, work.operations / (len(self.terms) + 1)))
+
+    @cached_property
+    def _saved_by_keeping(self) -> int:
+        stages = [*([term] for term in self.terms.values()), expressions_of(self.element_stores)]
+        return 0 if self.down_columns else saved_by_keeping(stages, self.rows, self.columns[-1])
 
     @property
     def down_columns(self) -> bool:
@@ -87,7 +92,12 @@ class ReduceProblem:
         return replace(self, rows=(*(each for each in self.rows if each is not row), row))
 
     def options(self, schedule: Schedule | None, target: Target) -> list[Option]:
-        return [*([] if schedule else self._flat(target)), *self._options(schedule, target)]
+        if schedule:
+            return list(self._options(schedule, target))
+        flat, own = self._flat(target), self._options(None, target)
+        first_scalar = next(place for place, option in enumerate(own) if option.width == 1)
+        others = [*self._with_spread_rows(target), *self._apart(target)]
+        return [*flat, *own[:first_scalar], *others, *own[first_scalar:]]
 
     def few_options(self, target: Target) -> list[ReduceOption]:
         """For a launch that few calls take: one kernel with vectors, and one for any layout."""
@@ -95,22 +105,57 @@ class ReduceProblem:
         scalar = [self.option(1, 4, False, Schedule(), target)] if streamed.width > 1 else []
         return [streamed, *scalar]
 
-    def _flat(self, target: Target) -> list[ReduceOption]:
-        """Lines of a plane that run on into each other need no alignment of their own."""
+    def _merger(self, target: Target) -> Merger | None:
         merger = None
         for indices in (self.rows, self.columns) if self.down_columns else (self.columns,):
             if not target.facts.is_multiple(indices[-1].extent, MAX_VECTOR_BYTES):
                 merger = merger or merger_of(indices, list(self.terms.values()), self.stores, target.facts)
-        if not merger:
-            return []
-        flat = replace(
+        return merger
+
+    def _merged(self, merger: Merger) -> "ReduceProblem":
+        return replace(
             self,
             stores=tuple(map(merger.statement, self.stores)),
             rows=merger.indices(self.rows),
             columns=merger.indices(self.columns),
             terms={reduction: merger.expression(term) for reduction, term in self.terms.items()},
         )
-        return [merger.option(option, self.stores) for option in flat._options(None, target) if option.width > 1]
+
+    def _flat(self, target: Target) -> list[ReduceOption]:
+        """Lines of a plane that run on into each other need no alignment of their own."""
+        if not (merger := self._merger(target)):
+            return []
+        options = self._merged(merger)._options(None, target)
+        return [merger.option(option, self.stores) for option in options if option.width > 1]
+
+    def _with_spread_rows(self, target: Target) -> list[ReduceOption]:
+        """For a few terms down unaligned columns. A thread takes several results, to have enough loads in flight."""
+        facts = target.facts
+        is_short = make.apply(Op.AT_MOST, facts.count(self.columns), _FEW_TERMS)
+        if not self.down_columns or is_short is make.FALSE or facts.is_multiple(self.rows[-1].extent, _SPREAD):
+            return []
+        merger = self._merger(target)
+        flat = self._merged(merger) if merger else self
+        row = flat.rows[-1]
+        if not all(store.subscripts[-1:] == (row,) and store.target.shape[-1] is row.extent for store in flat.stores):
+            return []
+        step = make.ceil_divide(row.extent, _SPREAD)
+        index = make.index(row.name, make.apply(Op.MULTIPLY, _SPREAD, step))
+        steps = make.apply(Op.MULTIPLY, make.apply(Op.MODULO, index, _SPREAD), step)
+        # What lies past the row's end is dropped by falling outside the tensor.
+        position = make.apply(Op.ADD, make.apply(Op.FLOOR_DIVIDE, index, _SPREAD), steps)
+        spread = flat._merged(Merger((row,), index, {}, {row: position}))
+        option = spread.option(_SPREAD, 2 if self._is_heavy else 4, False, Schedule(), target, skewed=(), down=True)
+        when = make.conjunction([is_short, make.apply(Op.AT_MOST, _LEAST_SPREAD_ROW, row.extent)])
+        option = replace(option, name=f"{option.name}_spread", when=when, threads=512)
+        option = compact(option, (*flat.rows[:-1], *flat.columns, row), facts, find(Form.READ, *flat.terms.values()))
+        return [merger.option(option, self.stores) if merger else option]
+
+    def _apart(self, target: Target) -> list[Option]:
+        def statistics(stores: Sequence[Statement]) -> list[ReduceOption]:
+            return replace(self, stores=tuple(stores))._walked(target)
+
+        return reduced_and_mapped_apart(self.stores, self.rows, self.columns, statistics, target)
 
     def _options(self, schedule: Schedule | None, target: Target) -> list[ReduceOption]:
         given = schedule or Schedule()
@@ -129,10 +174,12 @@ class ReduceProblem:
             if len(options) > 2:  # the most that a thread can keep is for rows that would otherwise need a cluster
                 options[1] = replace(options[1], max_cluster=1)
             if len(streamed.passes) == 1 and not streamed.element_writes and cluster == 0:
+                # A single row of some length ends soonest in a cluster, which spares it a second launch.
+                lone = [] if self.rows or schedule or self._is_short() else options[1:][-1:]
                 options = [
                     replace(option, max_cluster=1) for option in options if option.unroll == 1 or self._is_short()
                 ]
-                options = [*self._for_tiny_rows(width, schedule, target), *options]
+                options = [*self._for_tiny_rows(width, schedule, target), *options, *lone]
         if cluster > 1:
             return list(options[-1:])
         if schedule or width == 1:
@@ -149,6 +196,7 @@ class ReduceProblem:
         is_light = sum(read.tensor.dtype.bits for read in reads) <= 16 and not self.element_stores
         unroll = 16 if is_light else 4 if self._is_heavy else 8
         option = self.option(1, unroll, False, Schedule(), target, walked=Stream.of(lead))
+        option.column_users = users_of(self.columns, list(self.terms.values()), self.element_stores, target.facts)
         return [compact(option, (*self.rows, *self.columns), target.facts, moving=self.columns)]
 
     def _for_tiny_rows(self, width: int, schedule: Schedule | None, target: Target) -> list[ReduceOption]:
@@ -218,10 +266,11 @@ class ReduceProblem:
         target: Target,
         walked: Stream | None = None,
         skewed: Sequence[Tensor] | None = None,
+        down: bool = False,
     ) -> ReduceOption:
-        down = self.down_columns or bool(walked)  # a walk's teams may lie either way
-        lanes = Lanes(self.rows[-1] if self.down_columns else self.columns[-1], width, target.facts, skewed=skewed)
-        varies = self.rows[-1:] if self.down_columns else ()
+        varies = self.rows[-1:] if down or self.down_columns else ()
+        down = bool(varies or walked)  # a walk's teams may lie either way
+        lanes = Lanes((varies or self.columns)[-1], width, target.facts, skewed=skewed)
         plain_passes, results = passes_over(self.terms, self.columns, varies, saves_passes=not resident)
         passes = [
             [
@@ -253,6 +302,7 @@ class ReduceProblem:
         )
         method = "walked" if walked else "resident" if resident else "columns" if down else "streamed"
         waits = find(Form.REDUCE, *expressions_of(self.element_stores))
+        keeps_values = resident and saved_by_keeping(stages, self.rows) > 0
         option = ReduceOption(
             family="reduce",
             template="reduce/rows",
@@ -278,7 +328,8 @@ class ReduceProblem:
             writes_early=bool(element_writes) and not resident and len(passes) == 1 and not waits,
             walked=walked,
             short_run=self._run_between_columns() if down else make.ZERO,
-            keeps_packed=unroll > 1 and not is_worth_keeping(stages, self.rows),
+            keeps_packed=unroll > 1 and not keeps_values,
+            scalars=row_scalars(stages, self.columns) if keeps_values else [],
             cached=cached_vectors(stages, self.rows, early=unroll == 1) if resident else [[] for _ in stages],
         )
         count = make.product(index.extent for index in self.columns)

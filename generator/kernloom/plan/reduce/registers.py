@@ -10,7 +10,7 @@ from kernloom.plan.lanes import LANE
 from kernloom.plan.reduce.option import ReduceOption
 
 _CACHED_REGISTERS = 32
-_COSTLY = 12  # instructions for an element
+_COSTLY, _VERY_COSTLY = 12, 28  # instructions for an element; the second pays for more registers than the row took
 
 
 def unrolls_for(streamed: ReduceOption, is_short: bool) -> list[int]:
@@ -27,12 +27,23 @@ def unrolls_for(streamed: ReduceOption, is_short: bool) -> list[int]:
     return sorted({1, min(most, 4), most})
 
 
-def is_worth_keeping(stages: list[list[Expr]], rows: tuple[Expr, ...]) -> bool:
-    """Whether several passes need costly values, and the row takes as many registers as those would."""
-    uses = Counter(expr for roots in stages for expr in walk(*roots) if expr.uses(LANE))
+def saved_by_keeping(stages: list[list[Expr]], rows: tuple[Expr, ...], along: Expr = LANE) -> int:
+    """The instructions for an element that later passes need not repeat, or 0 if they are not worth the registers."""
+    nodes = (expr for roots in stages for expr in walk(*roots, skip=lambda expr: expr.op is Form.REDUCE))
+    uses = Counter(expr for expr in nodes if expr.uses(along))
     shared = [expr for expr, count in uses.items() if count > 1]
-    bits = sum(vector.tensor.dtype.bits for vector in find(Form.VECTOR, *shared) if vector.uses(*rows))
-    return bits >= 32 and sum(map(instructions, shared)) >= _COSTLY
+    reads = find(Form.VECTOR, *shared) if along is LANE else [expr for expr in shared if expr.op is Form.READ]
+    is_as_wide = sum(read.tensor.dtype.bits for read in reads if read.uses(*rows)) >= 32
+    if sum(map(instructions, shared)) < (_COSTLY if is_as_wide else _VERY_COSTLY):
+        return 0
+    return sum(instructions(expr) * (uses[expr] - 1) for expr in shared)
+
+
+def row_scalars(stages: list[list[Expr]], columns: tuple[Expr, ...]) -> list[Expr]:
+    """The single elements that several passes read. If each loaded its own, it would also repeat what follows."""
+    reads = Counter(read for roots in stages for read in find(Form.READ, *roots))
+    shared = [read for read, count in reads.items() if count > 1]
+    return [read for read in shared if not find(Form.VARIABLE, read) and not read.uses(LANE, *columns)]
 
 
 def cached_vectors(stages: list[list[Expr]], rows: tuple[Expr, ...], early: bool) -> list[list[Expr]]:

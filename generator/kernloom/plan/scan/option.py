@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kernloom.hardware.dtypes import DType
-from kernloom.language.tree import Expr
+from kernloom.language.kinds import Form
+from kernloom.language.tree import Expr, find
 from kernloom.plan.lanes import Write
 from kernloom.plan.option import Option
 from kernloom.plan.structs import SCAN_TEAMS, Parameter, dividers
@@ -38,6 +39,7 @@ class ScanOption(Option):
     down_columns: bool  # the vector runs along the last row index, not along the steps
     width: int
     unroll: int
+    least_blocks: int  # that must fit a multiprocessor together
     scans: list[Running]  # each may use the results of those before it
     writes: list[Write]
     final_writes: list[Write]  # after the last step
@@ -54,6 +56,13 @@ class ScanOption(Option):
     @property
     def own_parameters(self) -> list[Parameter]:
         return [Parameter("teams", SCAN_TEAMS), *dividers(self.rows)]
+
+    @property
+    def fetched(self) -> list[Expr]:
+        """The vectors that differ from tile to tile, and that no data picks."""
+        roots = [*(field for scan in self.scans for field in scan.term), *(write.value for write in self.writes)]
+        vectors = (vector for vector in find(Form.VECTOR, *roots) if vector.uses(self.step))
+        return [vector for vector in vectors if all(at.op is Form.INDEX for at in vector.args)]
 
     @property
     def board_words(self) -> int:
@@ -76,4 +85,4 @@ class ScanOption(Option):
         along = (self.rows[-1] if self.down_columns else self.step).name
         states = ", then ".join(scan.state.lower() for scan in self.scans)
         yield f"running {states} along {self.step.name}, with {self.unroll} vectors of {self.width} along {along}"
-        yield f"scratch: if few rows leave blocks to share one, {16 * self.board_words} bytes for each team and tile"
+        yield f"scratch: if few rows leave blocks to share one, about {8 * self.board_words} bytes for each team and tile"

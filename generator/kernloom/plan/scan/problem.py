@@ -18,7 +18,7 @@ from kernloom.spec.model import Schedule
 
 _THREADS = 256
 _WIDEST_DOWN = 4  # each lane of a vector has a state, which all members of a team exchange
-_TERM_REGISTERS = 32
+_TERM_REGISTERS, _TERM_REGISTERS_DOWN = 32, 64  # the second spreads the cost of that exchange
 _MOST_SCANS = 4
 
 
@@ -108,8 +108,8 @@ class ScanProblem:
         final_writes = [final_lanes.write(store) for store in self.results if course.is_final(store)]
         if not target.facts.is_multiple(index.extent, width):
             lanes.needs.append(make.divides(width, index.extent))
-        room = _TERM_REGISTERS // (width * sum(scan.term_words for scan in scans))
-        unroll = max(1, min(room, 8 if down or width == 1 else 4))
+        room = (_TERM_REGISTERS_DOWN if down else _TERM_REGISTERS) // (width * sum(scan.term_words for scan in scans))
+        unroll = max(1, min(room, 8))
         option = ScanOption(
             family="scan",
             template="scan/tiles",
@@ -124,10 +124,11 @@ class ScanProblem:
             down_columns=down,
             width=width,
             unroll=unroll,
+            least_blocks=2 if down else 3,
             scans=scans,
             writes=writes,
             final_writes=final_writes,
         )
         words = option.lanes * max(scan.state_words for scan in scans)
-        option.shared.add("slots", WORD, max(2, words), _THREADS if down else _THREADS // 32)
+        option.shared.add("slots", WORD, 2, max(2, words), _THREADS if down else _THREADS // 32)
         return option

@@ -12,10 +12,11 @@ from kernloom.plan.option import Option
 from kernloom.plan.structs import SORT_SHAPE, Parameter, dividers
 
 HELD = 8  # items in each thread of a bitonic network
+MOST_KEPT_BYTES = 16 << 10  # of a selection's items
 
 
 class Method(StrEnum):
-    """Each is a struct of sort.cuh or radix.cuh, and a function of host/sequences.h."""
+    """Each is a struct of sort.cuh, selection.cuh or radix.cuh, and a function of host/sequences.h."""
 
     BITONIC = "bitonic"
     SELECTION = "selection"
@@ -46,6 +47,15 @@ class SortOption(Option):
         return [Parameter("shape", SORT_SHAPE), *dividers(self.rows)]
 
     @property
+    def headers(self) -> list[str]:
+        return ["selection"] * (self.method is Method.SELECTION)
+
+    @property
+    def least_blocks(self) -> int:
+        """That must fit a multiprocessor together."""
+        return {Method.BITONIC: 1, Method.SELECTION: 2, Method.RADIX: 3}[self.method]
+
+    @property
     def key_type(self) -> DType:
         """A narrow float is ordered as the f32 that it reads as."""
         return self.key.dtype if self.key.dtype.is_float else make.stored_type(self.key)
@@ -66,8 +76,8 @@ class SortOption(Option):
         if self.method is Method.BITONIC:
             yield f"sorts rows of up to {self.threads * HELD:,} in registers, with shared memory between warps"
         elif self.method is Method.SELECTION:
-            yield f"reads each row once, and keeps its first {self.threads * HELD // 2:,} or fewer in shared memory"
+            yield f"reads each row once, and keeps its first {MOST_KEPT_BYTES // self.item_bytes:,} or fewer in shared memory"
             yield f"scratch: if few rows are cut into parts, {self.item_bytes} bytes for each that a part keeps"
         else:
-            yield f"counts the digits, and then moves the keys by each of {self.digits} in a launch of its own"
+            yield f"counts the digits, and then moves the keys by each of {self.digits} that differs, in a launch of its own"
             yield f"scratch: {self.item_bytes * min(2, self.digits - 1)} bytes for each key, and the tiles' counts"

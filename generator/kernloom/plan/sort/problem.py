@@ -11,14 +11,14 @@ from kernloom.plan.lanes import Lanes
 from kernloom.plan.model import Misfit, Target
 from kernloom.plan.option import Option
 from kernloom.plan.sequences import Course, body_at, on_one_course, outermost, require_whole
-from kernloom.plan.sort.option import HELD, Method, SortOption, item_bytes
+from kernloom.plan.sort.option import HELD, MOST_KEPT_BYTES, Method, SortOption, item_bytes
 from kernloom.plan.structs import BYTE, WORD
 from kernloom.spec.model import Schedule
 
-# A selection's threads hold twice as many items, in the same registers.
-_ITEM_BYTES = {Method.BITONIC: 64 << 10, Method.SELECTION: 32 << 10, Method.RADIX: 32 << 10}
-_RADIX_THREADS = 256
-_SHORT_ROW = 1024  # no longer than a selection's smallest buffer
+_ITEM_BYTES = {Method.BITONIC: 64 << 10, Method.SELECTION: 96 << 10, Method.RADIX: 32 << 10}
+_THREADS = {Method.SELECTION: 512, Method.RADIX: 256}
+_SELECTION_BINS = 256  # as in native/sequences.h
+_SHORT_ROW = 1024  # is sorted whole
 _LONGEST_ROW = (1 << 31) - 1  # an item holds its index in 32 bits
 
 
@@ -61,7 +61,7 @@ class SortProblem:
         (schedule or Schedule()).allow_only(self.keys, "a sort")
         length, kept = self.sort.step.extent, self.course.step.extent
         fits = make.apply(Op.AT_MOST, length, self._capacity(Method.BITONIC))
-        few = make.apply(Op.AT_MOST, kept, self._capacity(Method.SELECTION) // 2)
+        few = make.apply(Op.AT_MOST, kept, MOST_KEPT_BYTES // item_bytes(self.key))
         selects = not target.facts.equal(length, kept)
         pays = make.conjunction(
             [make.apply(Op.LESS, _SHORT_ROW, length), make.apply(Op.AT_MOST, kept, make.ceil_divide(length, 4))]
@@ -85,7 +85,7 @@ class SortProblem:
             needs=needs,
             when=when,
             stores=self.stores,
-            threads=_RADIX_THREADS if method is Method.RADIX else self._capacity(method) // HELD,
+            threads=_THREADS.get(method, self._capacity(method) // HELD),
             method=method,
             rows=self.course.rows,
             source=self.sort.step,
@@ -95,7 +95,10 @@ class SortProblem:
             writes=[Lanes(rank, 1, target.facts).write(store.changed(self._resolved)) for store in self.stores],
         )
         if method is Method.RADIX:
-            option.shared.add("counts", WORD, _RADIX_THREADS // 32 + 2, 256)
+            option.shared.add("counts", WORD, option.threads // 32 + 2, 256)
+            option.shared.add("items", BYTE, _ITEM_BYTES[method])
+        elif method is Method.SELECTION:
+            option.shared.add("counts", WORD, 4 + _SELECTION_BINS)
             option.shared.add("items", BYTE, _ITEM_BYTES[method])
         else:
             option.shared.add("counts", WORD, 1)

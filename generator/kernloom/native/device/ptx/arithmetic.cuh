@@ -120,6 +120,15 @@ template <bool Bf16> KL_DEVICE u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
   return a;
 }
 
+// Such integers are in the same order as f64s. Where those are fast, they take one instruction, on an idle pipe.
+KL_DEVICE bool is_less_below_2_62(u64 a, u64 b) {
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+  return bit_cast<f64>(a) < bit_cast<f64>(b);
+#else
+  return a < b;
+#endif
+}
+
 KL_DEVICE int lowest_bit(u32 bits) { return __ffs(bits) - 1; }
 KL_DEVICE int popcount(u32 bits) { return __popc(bits); }
 KL_DEVICE int popcount(u64 bits) { return __popcll(bits); }

@@ -19,6 +19,7 @@ KL_DEVICE u32 shuffle_word(u32 word, int lane) { return __shfl_sync(~0u, word, l
 KL_DEVICE u32 shuffle_xor_word(u32 word, int mask) { return __shfl_xor_sync(~0u, word, mask); }
 KL_DEVICE bool any_lane(bool condition) { return __any_sync(~0u, condition); }
 KL_DEVICE u32 lanes_where(bool condition) { return __ballot_sync(~0u, condition); }
+KL_DEVICE u32 least_of_lanes(u32 word) { return __reduce_min_sync(~0u, word); }
 
 // True in one lane of the warp, the same one each time.
 KL_DEVICE bool elect() {

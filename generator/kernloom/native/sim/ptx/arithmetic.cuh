@@ -57,6 +57,7 @@ template <bool Bf16> u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
   return half(0) | half(16) << 16;
 }
 
+inline bool is_less_below_2_62(u64 a, u64 b) { return bit_cast<f64>(a) < bit_cast<f64>(b); }
 inline int lowest_bit(u32 bits) { return __builtin_ctz(bits); }
 inline int popcount(u64 bits) { return __builtin_popcountll(bits); }
 inline u64 multiply_high(u64 a, u64 b) { return u64(u128(a) * b >> 64); }

@@ -34,6 +34,12 @@ inline u32 lanes_where(bool condition) {
   return lanes;
 }
 
+inline u32 least_of_lanes(u32 word) {
+  const sim::Posts& posts = sim::exchange(&word, 1, "a warp's minimum");
+  for (int lane = 0; lane < 32; ++lane) word = smaller(word, posts[lane][0]);
+  return word;
+}
+
 inline bool elect() { return threadIdx.x % 32 == 0; }
 inline void sync_named(int id, int threads) { sim::block_barrier(id, threads, true); }
 inline void arrive_named(int id, int threads) { sim::block_barrier(id, threads, false); }

@@ -1,0 +1,76 @@
+"""A norm of an input that lies across its result. One launch reduces it in its own order, and another turns it in boxes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from kernloom.language import make
+from kernloom.language.kinds import Form
+from kernloom.language.tree import Expr, Statement, Tensor, find, replace_nodes, walk
+from kernloom.plan.lowering import scratch_statement
+from kernloom.plan.map.boxes import in_boxes
+from kernloom.plan.model import Target
+from kernloom.plan.option import Option, Step, by_name
+from kernloom.plan.reduce.option import ReduceOption
+from kernloom.spec.model import Role
+
+
+@dataclass(kw_only=True)
+class ApartOption(Option):
+    crossings: list[tuple[Tensor, Tensor]]  # each input that may lie across a result, with that result
+    indices: tuple[Expr, ...]
+    arguments: list[Tensor]
+
+
+def _crossings(stores: Sequence[Statement]) -> list[tuple[Tensor, Tensor]]:
+    pairs = {
+        read.tensor: store.target
+        for store in stores
+        for read in find(Form.READ, store.value)
+        if read.args == store.subscripts and read.tensor.role is Role.INPUT and not read.tensor.dtype.is_packed
+    }
+    return [(tensor, result) for tensor, result in pairs.items() if tensor.rank > 1]
+
+
+def reduced_and_mapped_apart(
+    stores: Sequence[Statement],
+    rows: tuple[Expr, ...],
+    columns: tuple[Expr, ...],
+    reducing: Callable[[Sequence[Statement]], list[ReduceOption]],
+    target: Target,
+) -> list[Option]:
+    """`reducing` gives the kernels for stores that have one element for each row."""
+    per_element = [store for store in stores if len(store.indices) > len(rows)]
+    crossings = _crossings(per_element)
+    if not crossings or any(store.target.role is Role.UPDATE for store in stores):
+        return []
+
+    def is_statistic(expr: Expr) -> bool:
+        return not expr.uses(*columns) and bool(find(Form.REDUCE, expr))
+
+    found = filter(is_statistic, walk(*(store.value for store in per_element), skip=is_statistic))
+    first = per_element[0]
+    statistics = {expr: scratch_statement(target.fresh_name("statistic"), rows, expr, first) for expr in found}
+    reads = {expr: make.read(statement.target, rows) for expr, statement in statistics.items()}
+    mapped = [replace(store, value=replace_nodes(store.value, reads)) for store in per_element]
+    if not statistics or any(store.scatters for store in mapped):
+        return []
+    reductions = reducing([*statistics.values(), *(store for store in stores if store not in per_element)])
+    if not reductions or not (boxes := in_boxes(mapped, first.indices, target)):
+        return []
+    kernels = [replace(each, name=f"{each.name}_apart") for each in (reductions[0], boxes)]
+    texts, scratch = tuple(dict.fromkeys(store.text for store in stores)), [s.target for s in statistics.values()]
+    return [
+        ApartOption(
+            family="sequence",
+            template="reduce/apart",
+            name="",
+            needs=make.conjunction(kernel.needs for kernel in kernels),
+            prelude=[
+                Step("reduce", texts, [kernels[0]], scratch, "an input lies across the result"),
+                Step("map", texts, [kernels[1]]),
+            ],
+            crossings=crossings,
+            indices=first.indices,
+            arguments=by_name([t for kernel in kernels for t in kernel.tensors if t not in scratch]),
+        )
+    ]
