@@ -41,7 +41,9 @@ def is_plain(read: Expr, indices: Sequence[Expr]) -> bool:
     return not read.tensor.dtype.is_packed and all(at in indices or at.op is Form.CONST for at in read.args)
 
 
-def users_of(indices: Sequence[Expr], values: Sequence[Expr], stores: Sequence[Statement], facts: Facts) -> list[Stream]:
+def users_of(
+    indices: Sequence[Expr], values: Sequence[Expr], stores: Sequence[Statement], facts: Facts
+) -> list[Stream]:
     """The reads and writes along the indices; or none, unless an index's value matters only to their addresses."""
     values = [*values, *(store.value for store in stores)]
     roots = [*values, *(subscript for store in stores for subscript in store.subscripts)]

@@ -67,7 +67,7 @@ class MapProblem:
         if boxes and any(
             runs_across(read, self.indices[-1]) and len(read.free) == len(self.indices) for read in boxes.staged
         ):
-            return [*self._deinterleaving(width, target), boxes, scalar]  # it transposes, and an axis is fixed and short
+            return [*self._deinterleaving(width, target), boxes, scalar]  # a transpose with a short axis
         one_by_one: list[Option] = [boxes] if boxes else [*self._one_by_one(scalar, target)]
         flat = [option for option in self._flat(width, target) if option.width > 1 or not boxes]
         if boxes and not any(len(option.indices) == 1 for option in flat):

@@ -1,4 +1,4 @@
-"""A norm of an input that lies across its result. One launch reduces it in its own order, and another turns it in boxes."""
+"""A norm of an input that lies across its result. One launch reduces it as it lies, and one turns it in boxes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -85,4 +85,4 @@ class ScanOption(Option):
         along = (self.rows[-1] if self.down_columns else self.step).name
         states = ", then ".join(scan.state.lower() for scan in self.scans)
         yield f"running {states} along {self.step.name}, with {self.unroll} vectors of {self.width} along {along}"
-        yield f"scratch: if few rows leave blocks to share one, about {8 * self.board_words} bytes for each team and tile"
+        yield f"scratch: if blocks share a row, about {8 * self.board_words} bytes for each team and tile"

@@ -76,8 +76,9 @@ class SortOption(Option):
         if self.method is Method.BITONIC:
             yield f"sorts rows of up to {self.threads * HELD:,} in registers, with shared memory between warps"
         elif self.method is Method.SELECTION:
-            yield f"reads each row once, and keeps its first {MOST_KEPT_BYTES // self.item_bytes:,} or fewer in shared memory"
+            most = MOST_KEPT_BYTES // self.item_bytes
+            yield f"reads each row once, and keeps its first {most:,} or fewer in shared memory"
             yield f"scratch: if few rows are cut into parts, {self.item_bytes} bytes for each that a part keeps"
         else:
-            yield f"counts the digits, and then moves the keys by each of {self.digits} that differs, in a launch of its own"
+            yield f"counts the digits, and then moves the keys by each of {self.digits} that differs, a launch each"
             yield f"scratch: {self.item_bytes * min(2, self.digits - 1)} bytes for each key, and the tiles' counts"
