@@ -4,11 +4,9 @@
 #include <kernloom/host/witness.h>
 
 #include <initializer_list>
-#include <cstdlib>  // KNOB
 
 namespace kernloom::host {
 
-inline int knob(const char* n, int d) { const char* v = getenv(n); return v ? atoi(v) : d; }  // KNOB
 template <class T> using List = std::initializer_list<T>;
 
 // Of a matrix on the tensor cores. Kernels count in 32 bits, and a tile may hang over the edge.

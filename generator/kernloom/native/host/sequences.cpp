@@ -13,17 +13,18 @@ i64 network_bytes(i64 threads, int item_bytes) { return 16 + items_held * (threa
 
 ScanGeometry scan_geometry(const Device& device, i64 rows, i64 chunks, int unroll, bool down_columns, i64 across) {
   const i64 capacity = i64(device.multiprocessors) * 512;
-  const int spacing = down_columns ? power_of_two_from(across, knob("SS", rows >= capacity / 4 ? 32 : rows >= 8 * device.multiprocessors ? 16 : 8)) : 1;
+  const int spacing = down_columns ? power_of_two_from(across, rows >= capacity / 4 ? 32 : rows >= 8 * device.multiprocessors ? 16 : 8) : 1;
   const i64 useful = ceil_div<i64>(chunks, unroll);
   // Down columns, the members of a team only add work once the rows fill the device.
   const i64 members = down_columns ? smaller(useful, capacity / 2 / larger<i64>(rows, 1) + 1) : useful;
-  const int size = power_of_two_from(members, knob("ST", scan_threads) / spacing);
+  const int size = power_of_two_from(members, scan_threads / spacing);
   const int threads = size * spacing <= 32 ? scan_threads / 2 : size * spacing;
   const i64 tiles = ceil_div<i64>(useful, size), row_blocks = ceil_div<i64>(rows, threads / size);
-  const bool is_chained = size * spacing > 32 && tiles > 2 && knob("CH", row_blocks < device.multiprocessors);
+  const bool is_chained = size * spacing > 32 && tiles > 2 && row_blocks < device.multiprocessors;
   int nodes = 0;
   for (i64 level = is_chained ? tiles : 0; level; level /= size) nodes += int(level);
-  const int ahead = knob("AH", is_chained || down_columns) * (is_chained ? int(ceil_div<i64>(2 * device.multiprocessors, larger<i64>(row_blocks, 1))) : 1);
+  // A chained block spends long waiting, so it first asks L2 for a tile of the next wave.
+  const int ahead = is_chained && !down_columns ? int(ceil_div<i64>(2 * device.multiprocessors, larger<i64>(row_blocks, 1))) : 0;
   return {{rows, chunks, tiles, size, spacing, ahead, nodes, nullptr}, threads, row_blocks * (is_chained ? tiles : 1), is_chained};
 }
 
@@ -42,8 +43,8 @@ SortGeometry selection_geometry(Call& call, const SortRequest& request) {
   const auto& [all_rows, length, kept, item_bytes, digits, max_threads] = request;
   const i64 rows = kept ? all_rows : 0;
   const int slots = power_of_two_from(larger<i64>(kept, items_held), 1 << 30), room = larger(2 * slots, 512), held = selected_bytes / item_bytes;
-  const int threads = power_of_two_from(larger(2 * room / held, length < 8192 ? 128 : knob("LT", 256)), max_threads);
-  const i64 sharing = i64(call.device().multiprocessors) * knob("LC", 1024) / threads / larger<i64>(rows, 1);
+  const int threads = power_of_two_from(larger(2 * room / held, length < 8192 ? 128 : 256), max_threads);
+  const i64 sharing = i64(call.device().multiprocessors) * 1024 / threads / larger<i64>(rows, 1);
   // The second launch has one block for a row, which must not get more to read than a part does.
   i64 parts = larger<i64>(smaller(sharing, length / (2 * held * threads)), 1);
   while (parts * parts * slots > 4 * length && parts > 1) --parts;
@@ -74,7 +75,7 @@ RangeTeams range_teams(const Device& device, const RangeRequest& request) {
   }
   const int size = power_of_two_from(usual / 8, 32 / spacing), at_once = threads / (size * spacing);
   const i64 share = ceil_div<i64>(units, i64(spacing) * 8 * device.multiprocessors);
-  const int groups = int(integer::clamp<i64>(share, 1, smaller(knob("RR", 16) * at_once, most_range_groups)));
+  const int groups = int(integer::clamp<i64>(share, 1, smaller(16 * at_once, most_range_groups)));
   // A range is long if the block's other warps would soon be left waiting for it.
   const i64 long_range = larger<i64>(64 * size, smaller<i64>(usual, 1 << 30) * (groups / at_once));
   return {units, size, spacing, groups, strips, long_range};

@@ -82,7 +82,10 @@ class MapProblem:
             need is make.divides(width, extent) for need in lanes.needs
         )
         loaded = sum(v.tensor.dtype.bits * width // 8 for v in find(Form.VECTOR, *(write.value for write in writes)))
-        one_at_a_time = loaded >= 32 or (len(writes) == 1 and adds_four(writes[0], width))
+        gathers = [read for read in find(Form.READ, *(write.value for write in writes)) if accesses(*read.args)]
+        one_at_a_time = (
+            loaded >= 32 or len(gathers) >= _MANY_READS or (len(writes) == 1 and adds_four(writes[0], width))
+        )
         return MapOption(
             family="map",
             template="map/looping",

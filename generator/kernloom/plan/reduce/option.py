@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from kernloom.hardware.dtypes import DType
+from kernloom.language import make
 from kernloom.language.kinds import Form
 from kernloom.language.tree import Expr, Statement, Tensor
 from kernloom.plan.lanes import MAX_VECTOR_BYTES, Write
@@ -34,6 +35,20 @@ class Reduction:
         return 2 * max(8, size) if self.position else size * _VALUES_IN_A_STATE.get(self.kind, 1)
 
 
+@dataclass(frozen=True)
+class Held:
+    """A value of each element that stays in registers for later passes."""
+
+    value: Expr
+    packed_as: DType | None  # a narrower type that loses nothing
+
+    @staticmethod
+    def of(value: Expr, width: int) -> "Held":
+        stored = make.stored_type(value)
+        packs = stored.is_float and stored.bits == 16 and stored.bytes * width <= MAX_VECTOR_BYTES
+        return Held(value, stored if packs else None)
+
+
 @dataclass(kw_only=True)
 class ReduceOption(RowOption):
     rows: tuple[Expr, ...]
@@ -50,7 +65,7 @@ class ReduceOption(RowOption):
     row_writes: list[Write]
     element_writes: list[Write]
     cached: list[list[Expr]]  # for each pass and for the writes, the vectors that are loaded before it and then kept
-    scalars: list[Expr] = field(default_factory=list)  # reads that are made once for all passes
+    held: list[list[Held]]  # likewise, the values that are computed before it
     fixed_team: tuple[int, int] | None = None  # members and chunks, if a short row fixes them
     skew: "Skew | None" = None
     short_run: Expr  # down columns: the results between one term and the next, or zero

@@ -17,9 +17,9 @@ from kernloom.plan.merging import Merger, merger_of
 from kernloom.plan.model import Target, Unavailable
 from kernloom.plan.option import Option, by_name
 from kernloom.plan.reduce.apart import reduced_and_mapped_apart
-from kernloom.plan.reduce.option import ReduceOption, Skew
+from kernloom.plan.reduce.option import Held, ReduceOption, Skew
 from kernloom.plan.reduce.passes import passes_over
-from kernloom.plan.reduce.registers import cached_vectors, row_scalars, saved_by_keeping, unrolls_for
+from kernloom.plan.reduce.registers import cached_vectors, held_values, rounded_once, saved_by_keeping, unrolls_for
 from kernloom.plan.structs import BARRIER, WORD
 from kernloom.plan.walks import MOST_WALKED_INDICES, Stream, heaviest, users_of
 from kernloom.spec.model import Schedule
@@ -288,6 +288,8 @@ class ReduceProblem:
                 element_writes.append(lanes.write(resolved))
         if not target.facts.is_multiple(lanes.index.extent, width):
             lanes.needs.append(make.divides(width, lanes.index.extent))
+        if resident:
+            element_writes = rounded_once(element_writes, [r.term for reductions in passes for r in reductions])
         written = [e for write in element_writes for e in (write.value, *write.subscripts)]
         stages = [*([r.term for r in reductions] for reductions in passes), written]
         fixed_threads = block_threads(schedule) or 0
@@ -302,7 +304,10 @@ class ReduceProblem:
         )
         method = "walked" if walked else "resident" if resident else "columns" if down else "streamed"
         waits = find(Form.REDUCE, *expressions_of(self.element_stores))
-        keeps_values = resident and saved_by_keeping(stages, self.rows) > 0
+        is_costly = resident and saved_by_keeping(stages, self.rows) > 0
+        held = held_values(stages) if is_costly else [[] for _ in stages]
+        # What depends on a result is left to the compiler to carry over.
+        keeps_values = is_costly and saved_by_keeping(stages, self.rows, held=sum(held, [])) > 0
         option = ReduceOption(
             family="reduce",
             template="reduce/rows",
@@ -329,7 +334,7 @@ class ReduceProblem:
             walked=walked,
             short_run=self._run_between_columns() if down else make.ZERO,
             keeps_packed=unroll > 1 and not keeps_values,
-            scalars=row_scalars(stages, self.columns) if keeps_values else [],
+            held=[[Held.of(value, width) for value in values] for values in held],
             cached=cached_vectors(stages, self.rows, early=unroll == 1) if resident else [[] for _ in stages],
         )
         count = make.product(index.extent for index in self.columns)

@@ -1,12 +1,14 @@
 """What of a row stays in registers from one pass to the next."""
 
 from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
 
 from kernloom.language import make
 from kernloom.language.kinds import Form
 from kernloom.language.tree import Expr, find, walk
 from kernloom.plan.costs import instructions
-from kernloom.plan.lanes import LANE
+from kernloom.plan.lanes import LANE, Write
 from kernloom.plan.reduce.option import ReduceOption
 
 _CACHED_REGISTERS = 32
@@ -27,10 +29,12 @@ def unrolls_for(streamed: ReduceOption, is_short: bool) -> list[int]:
     return sorted({1, min(most, 4), most})
 
 
-def saved_by_keeping(stages: list[list[Expr]], rows: tuple[Expr, ...], along: Expr = LANE) -> int:
+def saved_by_keeping(
+    stages: list[list[Expr]], rows: tuple[Expr, ...], along: Expr = LANE, held: Collection[Expr] = ()
+) -> int:
     """The instructions for an element that later passes need not repeat, or 0 if they are not worth the registers."""
-    nodes = (expr for roots in stages for expr in walk(*roots, skip=lambda expr: expr.op is Form.REDUCE))
-    uses = Counter(expr for expr in nodes if expr.uses(along))
+    nodes = (expr for roots in stages for expr in walk(*roots, skip=lambda e: e.op is Form.REDUCE or e in held))
+    uses = Counter(expr for expr in nodes if expr.uses(along) and expr not in held)
     shared = [expr for expr, count in uses.items() if count > 1]
     reads = find(Form.VECTOR, *shared) if along is LANE else [expr for expr in shared if expr.op is Form.READ]
     is_as_wide = sum(read.tensor.dtype.bits for read in reads if read.uses(*rows)) >= 32
@@ -39,11 +43,31 @@ def saved_by_keeping(stages: list[list[Expr]], rows: tuple[Expr, ...], along: Ex
     return sum(instructions(expr) * (uses[expr] - 1) for expr in shared)
 
 
-def row_scalars(stages: list[list[Expr]], columns: tuple[Expr, ...]) -> list[Expr]:
-    """The single elements that several passes read. If each loaded its own, it would also repeat what follows."""
-    reads = Counter(read for roots in stages for read in find(Form.READ, *roots))
-    shared = [read for read, count in reads.items() if count > 1]
-    return [read for read in shared if not find(Form.VARIABLE, read) and not read.uses(LANE, *columns)]
+def rounded_once(writes: list[Write], terms: list[Expr]) -> list[Write]:
+    """A result that the terms read back, rounded, is written from that same value, which may then be held."""
+    read_back = set(find(Form.CAST, *terms))
+    rounded = [make.cast(write.value, write.store.target.dtype) for write in writes]
+    return [
+        replace(write, value=value) if value in read_back and not write.store.adds else write
+        for write, value in zip(writes, rounded, strict=True)
+    ]
+
+
+def held_values(stages: list[list[Expr]]) -> list[list[Expr]]:
+    """For each stage, the costly values that it is the first of several to need, and that wait for no reduction."""
+    uses = Counter(expr for roots in stages for expr in walk(*roots) if expr.uses(LANE))
+
+    def is_shared(expr: Expr) -> bool:
+        return uses[expr] > 1 and not find(Form.VARIABLE, expr)
+
+    def is_costly(value: Expr) -> bool:
+        return sum(instructions(expr) for expr in walk(value) if expr.uses(LANE)) >= _COSTLY
+
+    held: list[list[Expr]] = []
+    for roots in stages:
+        largest = filter(is_shared, walk(*roots, skip=lambda expr: is_shared(expr) or expr.op is Form.LOOP))
+        held.append([value for value in largest if is_costly(value) and not any(value in each for each in held)])
+    return held
 
 
 def cached_vectors(stages: list[list[Expr]], rows: tuple[Expr, ...], early: bool) -> list[list[Expr]]:

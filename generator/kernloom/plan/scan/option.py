@@ -59,7 +59,9 @@ class ScanOption(Option):
 
     @property
     def fetched(self) -> list[Expr]:
-        """The vectors that differ from tile to tile, and that no data picks."""
+        """The vectors that differ from tile to tile, and that no data picks. Down columns, fetching gains nothing."""
+        if self.down_columns:
+            return []
         roots = [*(field for scan in self.scans for field in scan.term), *(write.value for write in self.writes)]
         vectors = (vector for vector in find(Form.VECTOR, *roots) if vector.uses(self.step))
         return [vector for vector in vectors if all(at.op is Form.INDEX for at in vector.args)]
