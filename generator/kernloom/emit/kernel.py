@@ -11,6 +11,7 @@ from kernloom.hardware.dtypes import DType
 from kernloom.language.kinds import Form
 from kernloom.language.tree import find
 from kernloom.plan.model import KernelPlan
+from kernloom.spec.training import SAVED
 
 _HEADERS = {
     "map": ["tensor"],
@@ -22,6 +23,7 @@ _HEADERS = {
     "matmul": ["fragments", "inbox", "operands", "tiles", "window"],
     "convolution": ["passes"],
     "attention": ["attention", "fragments", "operands", "window"],
+    "attention backward": ["attention_backward", "fragments", "operands", "window"],
     "cuda": ["body"],
 }
 
@@ -74,6 +76,7 @@ def kernel_files(plan: KernelPlan, library: str, simulated: bool) -> dict[str, s
     launcher = render(
         "launcher.cpp",
         plan=plan,
+        SAVED=SAVED,
         signature=signature,
         contexts=contexts,
         simulated=simulated,

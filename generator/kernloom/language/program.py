@@ -20,6 +20,8 @@ from kernloom.language.syntax import LEADING, parse
 from kernloom.language.tree import Expr, Statement, Tensor, distinct_read, node, replace_nodes
 from kernloom.spec.model import Kernel, Role, Text, Workload
 
+SAVED_ALIGNMENT = 256  # as in native/host/call.cpp
+
 
 @dataclass(frozen=True)
 class Program:
@@ -33,7 +35,9 @@ class Program:
     facts: Facts
     statements: tuple[Statement, ...]
     absent: dict[str, Tensor]  # the optional ones that it is not given
+    saved: tuple[Tensor, ...] = ()  # that lie dense in the argument of that name, each on a multiple of SAVED_ALIGNMENT
     origin: "Program | None" = None  # whose gradients it computes
+    forward: "Program | None" = None  # which then gives it what is saved
 
     @property
     def accumulators(self) -> list[Tensor]:

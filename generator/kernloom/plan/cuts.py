@@ -8,6 +8,8 @@ from kernloom.language import make
 from kernloom.language.kinds import Form
 from kernloom.language.tree import Expr, Tensor
 from kernloom.plan.attention.candidates import candidates_in
+from kernloom.plan.attention_backward import candidates as backward
+from kernloom.plan.attention_backward.menu import FAMILY as BACKWARD
 from kernloom.plan.costs import CLEAR_GAIN, slowdown
 from kernloom.plan.families import Launch
 from kernloom.plan.graph import Graph
@@ -51,7 +53,7 @@ class Cut:
 
 def cut_of(graph: Graph, products: Sequence[set[Tensor]], target: Target) -> Cut:
     """Raises Misfit unless the writers of each set in `products` are one launch."""
-    settled = dict.fromkeys(attentions_in(graph, target)[0], "attention")
+    settled = attentions_in(graph, target)[0]
     for targets in products:
         nodes = frozenset(graph.writer[tensor] for tensor in targets if tensor in graph.writer)
         fit_whole("matmul", nodes, settled, graph, target)
@@ -85,13 +87,23 @@ def with_folds(cut: Cut, target: Target) -> list[Launch]:
     return cut.launches
 
 
-def attentions_in(graph: Graph, target: Target) -> tuple[list[frozenset[int]], list[tuple[frozenset[int], Misfit]]]:
-    taken: list[frozenset[int]] = []
+def backward_candidates(graph: Graph, target: Target) -> list[frozenset[int]]:
+    """An author's single dot product is seldom a gradient, and may have too few rows for this family."""
+    found = backward.candidates_in(graph.statements, 1 if target.is_backward else 2)
+    return [frozenset(graph.writer[statement.target] for statement in each.statements) for each in found]
+
+
+def attentions_in(
+    graph: Graph, target: Target
+) -> tuple[dict[frozenset[int], str], list[tuple[frozenset[int], Misfit]]]:
+    """The nodes of each attention, forward or backward, with its family; and those that only look like one."""
+    taken: dict[frozenset[int], str] = {}
     refused = []
-    for candidate in candidates_in(graph):
+    candidates = {candidate.nodes: "attention" for candidate in candidates_in(graph)}
+    for nodes, family in (candidates | dict.fromkeys(backward_candidates(graph, target), BACKWARD)).items():
         try:
-            fit_whole("attention", candidate.nodes, taken, graph, target)
-            taken.append(candidate.nodes)
+            fit_whole(family, nodes, taken, graph, target)
+            taken[nodes] = family
         except Misfit as misfit:
-            refused.append((candidate.nodes, misfit))
+            refused.append((nodes, misfit))
     return taken, refused

@@ -177,11 +177,13 @@ def plan_epilogue(
     facts: Facts,
     may_transpose: bool = False,
     is_matrix: bool = True,
+    prefix: str = "",
 ) -> Epilogue:
     """`piece_columns` is the widest piece to stage, or 0 to stage none.
 
     `sums` are the accumulators' variables; without them, or without staging, nothing is fetched early.
     Unless `is_matrix`, a tile's columns start and end anywhere, so that every element moves by its subscripts.
+    A `prefix` keeps the names of several epilogues apart.
     """
 
     def matrix(tensor: Tensor, subscripts: Sequence[Expr]) -> View | None:
@@ -194,7 +196,7 @@ def plan_epilogue(
     for read in find(Form.READ, *values):
         view = matrix(read.tensor, read.args) if read.uses(*rows) else None
         if view and view.is_natural and all(facts.within(s, read.tensor.shape[axis]) for axis, s in view.outer):
-            tiles[read] = (make.variable(f"tile{len(tiles)}", read.dtype, *rows, *columns), view)
+            tiles[read] = (make.variable(f"{prefix}tile{len(tiles)}", read.dtype, *rows, *columns), view)
     values = [replace_nodes(value, {read: variable for read, (variable, _) in tiles.items()}) for value in values]
     values, groups = _groups_in(values, (*rows, *columns), sums or set())
     row_values: dict[Expr, Expr] = {}
@@ -211,7 +213,7 @@ def plan_epilogue(
     sinks = [
         choose_sink(
             SinkRequest(
-                name=_sink_name("out", number, stores),
+                name=_sink_name(f"{prefix}out", number, stores),
                 store=store,
                 value=value,
                 adds=addend is not None,

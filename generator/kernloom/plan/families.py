@@ -7,6 +7,7 @@ from typing import Protocol
 from kernloom.language.kinds import Form, Reducer
 from kernloom.language.tree import Statement, Tensor, find
 from kernloom.plan.attention import menu as attention_menu
+from kernloom.plan.attention_backward import menu as backward_menu
 from kernloom.plan.convolution import gradient
 from kernloom.plan.convolution import menu as convolution_menu
 from kernloom.plan.costs import Sizes, Work, code_size, work_of
@@ -25,7 +26,7 @@ from kernloom.plan.scan import problem as scan_family
 from kernloom.plan.sort import problem as sort_family
 from kernloom.spec.model import Role, Schedule
 
-HEAVIEST_FIRST = ("attention", "convolution", "matmul", "sort", "recurrence", "scan", "ranges", "reduce", "map")
+HEAVIEST_FIRST = (backward_menu.FAMILY, "attention", "convolution", "matmul", "sort", "recurrence", "scan", "ranges", "reduce", "map")
 # The statements that a family takes beside pointwise ones. The families that are not here take reductions.
 _FORMS = {
     "sort": {Form.SORT},
@@ -40,6 +41,7 @@ _TITLES = {
     Form.SORT: "a sort",
     Form.RECURRENCE: "a recurrence",
 }
+_WITH_OWN_ESTIMATES = (convolution_menu.ConvolutionProblem, gradient.GradientProblem, ReduceProblem, backward_menu.BackwardProblem)
 _LONGER_IF_ROLLED = 8  # a convolution does not unroll what is long
 
 
@@ -83,7 +85,7 @@ class Launch:
         return any(statement.rides for statement in self.run)
 
     def work(self, sizes: Sizes) -> Work:
-        if isinstance(self.problem, convolution_menu.ConvolutionProblem | gradient.GradientProblem | ReduceProblem):
+        if isinstance(self.problem, _WITH_OWN_ESTIMATES):
             return self.problem.work(sizes)
         return work_of(self.problem.family, self.problem.stores, sizes)
 
@@ -117,6 +119,8 @@ def fit(family: str, run: Sequence[Statement], read_later: set[Tensor], target: 
         taken = {index.name for store in stores for index in store.indices}
         key = next((top.bound[0].name for top in reductions if top.reducer is Reducer.MAX), "key")
         problem = attention_menu.match(stores, target, target.fresh_name(key) if key in taken else key)
+    elif family == backward_menu.FAMILY:
+        problem = backward_menu.match(run, stores, read_later, target)
     elif any(statement.slices for statement in run):
         problem = gradient.match(run, target)
     elif family == "convolution":

@@ -66,7 +66,7 @@ def log_softmax(score: Expr, top: Expr, total: Expr) -> Expr:
 
 def lower(program: Program, target: Target, kind: str | None = None) -> list[Statement]:
     """With a `kind`, for one launch of it, whatever that costs."""
-    statements = canonical_order(program.statements, program.tensors)
+    statements = canonical_order(program.statements, [*program.tensors, *(part.name for part in program.saved)])
     lowering = _Lowering(target, kind, Inlining(statements, [] if kind else target.sizes, bool(program.origin)))
     for statement in statements:
         lowering.add(statement)

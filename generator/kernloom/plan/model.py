@@ -44,6 +44,7 @@ class Target:
     only_light: bool = False  # its convolutions have few terms, and so no use for the largest tile
     only_fallback: bool = False  # the author's schedule takes every size, so built-in ones should be few
     has_schedules: bool = False
+    is_backward: bool = False  # its statements are derived
     converts: bool = False  # products take narrow operands as they are
     is_plain: bool = False  # products take only stored operands and whole sums, and store all their elements
 

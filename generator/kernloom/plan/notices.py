@@ -32,8 +32,7 @@ def notices_for(partition: Partition, program: Program, target: Target) -> list[
     notices = []
     explained: set[int | None] = set()  # statements
     for run, misfit in partition.slow_attentions:
-        reason = "no fused kernel computes its gradient" if program.origin else misfit
-        notices.append(Notice(f"its attention is slow, and stores its scores: {reason}", run[0].source))
+        notices.append(Notice(f"its attention is slow, and stores its scores: {misfit}", run[0].source))
         explained |= {statement.source for statement in run}
     for sizes in target.sizes:
         notices += _missed_products(partition.launches_at(sizes), target)

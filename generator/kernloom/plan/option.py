@@ -185,6 +185,7 @@ class Step:
     options: list[Option]
     scratch: list[Tensor] = field(default_factory=list)  # that this step fills
     not_fused: str | None = None  # why the statement after it needs another launch
+    zeroed: list[Tensor] = field(default_factory=list)  # scratch memory that it, or a later step, adds to
     only_for: Sequence[str] = ()  # if there are any, it runs only when a call wants one of these outputs
 
     def holds(self, family: str) -> bool:

@@ -12,7 +12,7 @@ from kernloom.plan.converting import converts, pays_to_convert, with_conversions
 from kernloom.plan.convolution.match import forward_convolution
 from kernloom.plan.convolution.sinking import is_cheap_to_repeat, with_reducing_sinks
 from kernloom.plan.costs import CLEAR_GAIN, Sizes, slowdown
-from kernloom.plan.cuts import Cut, attentions_in, cut_of, with_folds, with_groups
+from kernloom.plan.cuts import Cut, attentions_in, backward_candidates, cut_of, with_folds, with_groups
 from kernloom.plan.families import Launch, fit
 from kernloom.plan.graph import Graph
 from kernloom.plan.matmul.menu import MatmulProblem
@@ -76,7 +76,7 @@ def _with_positive_divisors(graph: Graph, usual: list[Launch], target: Target) -
 
 def _converted(graph: Graph, target: Target) -> tuple[Expr, Partition] | None:
     """The launches in which products convert their narrow operands, with the sizes at which that pays."""
-    statements = with_conversions_inlined(graph.statements, _cores(graph), target)
+    statements = with_conversions_inlined(graph.statements, _cores(graph, target), target)
     if not any(converts(statement, target) for statement in statements):
         return None
     cut = _partition(Graph(statements), target)
@@ -88,7 +88,7 @@ def _converted(graph: Graph, target: Target) -> tuple[Expr, Partition] | None:
 def _partition(graph: Graph, target: Target) -> Partition:
     # Attention is settled first, because its parts would pass for products and reductions. It may be one only once
     # the operands of the products after it are statements of their own.
-    graph = Graph(with_stored_operands(graph.statements, _cores(graph), target))
+    graph = Graph(with_stored_operands(graph.statements, _cores(graph, target), target))
     attentions, refused = attentions_in(graph, target)
     slow = [(graph.run_of(nodes), misfit) for nodes, misfit in refused if misfit.near_miss]
     taken = {statement.target for nodes in attentions for statement in graph.run_of(nodes)}
@@ -147,8 +147,9 @@ def _better(usual: list[Statement], leaner: list[Statement], allowed: float, tar
     return leaner if leaner != usual and slowdown(times_of(leaner), times_of(usual)) <= allowed else usual
 
 
-def _cores(graph: Graph) -> set[Tensor]:
-    return {graph.statements[node].target for candidate in candidates_in(graph) for node in candidate.core}
+def _cores(graph: Graph, target: Target) -> set[Tensor]:
+    cores = [*(candidate.core for candidate in candidates_in(graph)), *backward_candidates(graph, target)]
+    return {graph.statements[node].target for core in cores for node in core}
 
 
 def _finished(launches: list[Launch], target: Target) -> list[Launch]:

@@ -35,9 +35,11 @@ _TENSOR_CORE_KEYS = {"mma", "tile", "tensor_maps"}
 
 
 def plan_kernel(kernel: Kernel, architectures: Sequence[Architecture], built_ins: bool = True) -> KernelPlan:
-    derived = programs_for_training(kernel, kernel.origin) if kernel.origin else None
-    signature = read_signature(kernel)
-    programs = derived or check_kernel(kernel, signature)
+    if kernel.origin:
+        signature, programs = programs_for_training(kernel, kernel.origin)
+    else:
+        signature = read_signature(kernel)
+        programs = check_kernel(kernel, signature)
     notices: list[Notice] = []
     variants = {
         arch: [_plan_variant(kernel, signature, program, arch, notices, built_ins) for program in programs]
@@ -77,6 +79,7 @@ def _target(kernel: Kernel, signature: Signature, program: Program, arch: Archit
     indices = find(Form.INDEX, *expressions_of(statements))
     names = {
         *program.tensors,
+        *(tensor.name for tensor in program.saved),
         *program.scalars,
         *program.sizes,
         *(s.target.name for s in statements),
@@ -90,6 +93,7 @@ def _target(kernel: Kernel, signature: Signature, program: Program, arch: Archit
         wants_tensor_cores=any(map(_is_for_tensor_cores, kernel.schedules)),
         has_workloads=bool(kernel.workloads),
         has_schedules=bool(kernel.schedules),
+        is_backward=bool(program.origin),
         is_plain=is_plain,
     )
 

@@ -26,7 +26,7 @@ def portions_of(
 ) -> list[Portions]:
     """Outermost first. A size in any of the `conditions` is left whole, since a portion might not meet them."""
     tested = find(Form.SIZE, *conditions, *(condition for _, condition in program.requires))
-    if program.accumulators:
+    if program.accumulators or program.saved:
         return []
     return [
         _along(size, statements, weights, program)

@@ -15,6 +15,7 @@ from kernloom.language.kinds import Form
 from kernloom.language.signature import Signature
 from kernloom.language.tree import Expr, find, walk
 from kernloom.plan.attention.option import AttentionOption
+from kernloom.plan.attention_backward.option import BackwardOption
 from kernloom.plan.convolution.option import ConvolutionOption
 from kernloom.plan.cuda import CudaOption
 from kernloom.plan.map.boxes import BoxOption
@@ -75,6 +76,8 @@ def _tiles(option: Option | None) -> dict[Expr, int]:
             option.problem.query: option.tile[0] // (4 if option.tile[0] < 64 else 1),
             option.problem.key: max(128, option.tile[1]),
         }
+    if isinstance(option, BackwardOption):
+        return {option.problem.line: 128, option.problem.step: 128}
     if isinstance(option, ReduceOption):
         if option.down_columns:
             return dict.fromkeys(option.rows[-1:], 8 * option.width) | {option.columns[-1]: 1024}

@@ -15,8 +15,10 @@ import numpy as np
 
 from kernloom.binding._runtime import Kernel
 from kernloom.faults import SpecError
+from kernloom.plan.attention_backward.menu import FAMILY as BACKWARD
 from kernloom.plan.model import KernelPlan, VariantPlan
 from kernloom.spec.model import Role
+from kernloom.spec.training import SAVED
 from kernloom.tools.cases import Budget, Case, CasePicker
 from kernloom.tools.differences import NotSmooth, wrong_gradient
 from kernloom.tools.evaluation import RangeTooLong
@@ -25,6 +27,7 @@ from kernloom.tools.inputs import draw, draw_scalars, integer_uses, shape_of
 from kernloom.tools.numbers import Array, from_bytes, to_bytes
 from kernloom.tools.pieces import Limits, on_all_cores
 from kernloom.tools.reference import Reference
+from kernloom.tools.saved import packed, unpacked
 from kernloom.tools.slack import Value, distance
 from kernloom.tools.workloads import runs_of
 
@@ -65,11 +68,11 @@ def mismatch(name: str, got: Array, wanted: Value) -> str | None:
 def draw_arguments(plan: KernelPlan, variant: VariantPlan, case: Case, rng: np.random.Generator) -> dict[str, Any]:
     program, uses = variant.program, integer_uses(variant.program)
     arguments = draw_scalars(plan.signature, program, case.sizes, rng, case.style, case.scalars)
-    for name, tensor in program.tensors.items():
+    for tensor in (*program.tensors.values(), *program.saved):
         if tensor.role is not Role.OUTPUT:
             shape = shape_of(tensor, case.sizes)
-            arguments[name] = draw(tensor.dtype, shape, uses.get(name), case.sizes, rng, case.style)
-    return arguments
+            arguments[tensor.name] = draw(tensor.dtype, shape, uses.get(tensor.name), case.sizes, rng, case.style)
+    return arguments | ({SAVED: packed(program, case.sizes, arguments)} if program.origin else {})
 
 
 def run_case(
@@ -86,17 +89,24 @@ def run_case(
     scalars = [scalar.converted(arguments[scalar.name], plan.name) for scalar in kernel.scalars]
     tensors = {}
     for tensor in program.tensors.values():
-        guarded = tensors[tensor.name] = Guarded(tensor.dtype, shape_of(tensor, case.sizes), case.layout, rng)
+        layout = "dense" if plan.kernel.origin and tensor.name == SAVED else case.layout
+        guarded = tensors[tensor.name] = Guarded(tensor.dtype, shape_of(tensor, case.sizes), layout, rng)
         if tensor.role is not Role.OUTPUT:
             guarded.fill(guarded.buffer, to_bytes(arguments[tensor.name], tensor.dtype))
     fast = any(schedule.fast_accumulation for schedule in plan.kernel.schedules)
-    attention, convolution = (variant.root.holds(family) for family in ("attention", "convolution"))
-    reference = Reference(program, case.sizes, arguments, attention, fast, convolution=convolution)
+    attention, backward, convolution = map(variant.root.holds, ("attention", BACKWARD, "convolution"))
+    reference = Reference(program, case.sizes, arguments, attention or backward, fast, convolution=convolution)
     wanted = reference.run() if program.statements else {}  # first, since it refuses a range that would never end
+    if backward:  # a mask may hide a NaN that its zero would have been multiplied by
+        wanted = {name: Value(v.exact, np.where(np.isfinite(v.exact), v.slack, np.inf)) for name, v in wanted.items()}
     with _simulated_order(case.early):
         after = run_guarded(kernel, tensors, scalars, case.option.number if case.option else -1)
     for name, share in reference.sampled.items():
         note_skipped(f"some of `{name}` at {_sizes_of(case)}: it ran whole, but NumPy could afford only {share:.1%}")
+    if program.saved and not program.origin:
+        for name, got in unpacked(program, case.sizes, tensors[SAVED].elements(after[SAVED]).reshape(-1)).items():
+            if fault := mismatch(name, got, wanted[name]):
+                return fault
     for name, guarded in tensors.items():
         if name in wanted and (
             fault := mismatch(name, from_bytes(guarded.elements(after[name]), guarded.dtype), wanted[name])

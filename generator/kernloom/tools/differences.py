@@ -44,7 +44,7 @@ def wrong_gradient(
     backward: Program, sizes: Mapping[str, int], drawn: Mapping[str, Any], rng: np.random.Generator
 ) -> str | None:
     """Tries one random direction for each input."""
-    assert backward.origin
+    assert backward.origin and backward.forward
     forward, derived = _unrounded(backward.origin), _unrounded(backward)
     floats = [name for name, tensor in backward.tensors.items() if tensor.dtype.is_float and tensor.role is Role.INPUT]
     # Narrow floats are often equal, and a maximum has no slope there.
@@ -55,7 +55,8 @@ def wrong_gradient(
     for name in weights:  # the maximum of nothing has no slope, and a huge mask swallows the step
         is_sure = np.isfinite(outputs[name]) & (values[name].slack <= _MOST_SLACK * (1 + np.abs(outputs[name])))
         arguments[gradient_name(name)] = weights[name] = np.where(is_sure, weights[name], 0)
-    gradients = _results(derived, sizes, arguments | outputs)
+    saved = _results(_unrounded(backward.forward), sizes, arguments) if backward.saved else {}
+    gradients = _results(derived, sizes, arguments | saved | outputs)
 
     def difference(name: str, step: Array) -> tuple[float, float]:
         """And the size of the sums that it is the difference of."""

@@ -11,6 +11,8 @@ from kernloom.hardware.descriptor import Descriptor
 from kernloom.hardware.dtypes import TF32
 from kernloom.hardware.tensor_map import Box
 from kernloom.language import make
+from kernloom.language.kinds import Op
+from kernloom.language.program import Program
 from kernloom.language.show import show, show_tensor
 from kernloom.plan.attention.mma import MmaAttention
 from kernloom.plan.attention.option import AttentionOption
@@ -271,6 +273,14 @@ def built_usage(plan: KernelPlan, arch: Architecture, out: Path) -> dict[str, Us
     return usage_of(log.read_text(encoding="utf-8")) if is_current else {}
 
 
+def _saved(program: Program) -> str:
+    if not program.saved:
+        return "nothing is saved"
+    parts = ", ".join(f"{tensor.name}: {show_tensor(tensor)}" for tensor in program.saved)
+    sizes = (make.product([make.const(tensor.dtype.bytes), *tensor.shape]) for tensor in program.saved)
+    return f"{show(program.facts.simplify(make.combine(Op.ADD, sizes, make.ZERO)))} bytes are saved ({parts})"
+
+
 def explain(plan: KernelPlan, out: Path) -> str:
     lines = []
     for arch, variants in plan.variants.items():
@@ -283,7 +293,7 @@ def explain(plan: KernelPlan, out: Path) -> str:
                 f" {count} launch{'es' * (count > 1)}"
             )
             if variant.program.origin:
-                lines.append("  nothing is saved, and these statements are derived:")
+                lines.append(f"  {_saved(variant.program)}, and these statements are derived:")
                 lines += [f"    {statement.text}" for statement in variant.program.statements]
             lines += _indented(
                 _step(root, context, usage) if root.family == "sequence" else _launch(root, "launch 1", context, usage)

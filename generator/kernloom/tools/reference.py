@@ -36,17 +36,18 @@ class Reference:
         convolution: bool = False,
     ) -> None:
         self.program, self.sizes, self.limits = program, sizes, limits or Limits()
+        self.arguments = [*program.tensors.values(), *program.saved]
         self.sampled: dict[str, float] = {}  # for each tensor that was too much work, the share that was evaluated
         self.tensors: dict[str, Value | Deferred] = {name: Value(np.asarray(v)) for name, v in arguments.items()}
         self.tensors |= {each.name: Value(np.zeros(shape_of(each, sizes))) for each in program.accumulators}
-        types = [tensor.dtype for tensor in program.tensors.values() if tensor.role is not Role.INPUT]
+        types = [tensor.dtype for tensor in self.arguments if tensor.role is not Role.INPUT]
         types += [cast.cast_to for s in program.statements for cast in find(Form.CAST, *s.expressions)]
         fast_math = attention or any(dtype.is_float and dtype.bits <= 16 for dtype in types)
         self.allowances = Allowances(fast_math, attention, fast_accumulation, convolution)
 
     def run(self) -> dict[str, Value]:
         """The outputs and the updated tensors."""
-        written = [name for name, tensor in self.program.tensors.items() if tensor.role is not Role.INPUT]
+        written = [tensor.name for tensor in self.arguments if tensor.role is not Role.INPUT]
         with np.errstate(all="ignore"):
             for statement in self.program.statements:
                 self.tensors[statement.target.name] = self._assign(statement)

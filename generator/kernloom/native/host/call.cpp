@@ -213,6 +213,26 @@ void Call::stand_in(int index, int element_bytes, List<i64> shape) {
   if (!is_given(index)) arrays_[index] = scratch(element_bytes, parameter.packed, shape, parameter.read ? Scratch::zeroed : Scratch::padded);
 }
 
+bool Call::only_asks_for_saved_bytes(i64 bytes) const {
+  if (steering_.saved_bytes) *steering_.saved_bytes = bytes;
+  return steering_.saved_bytes;
+}
+
+Array Call::next_part_of(const Array& saved, int element_bytes, List<i64> shape) {
+  constexpr i64 alignment = 256;  // SAVED_ALIGNMENT in language/program.py
+  if (saved.shape[0] && (saved.strides[0] != 1 || uintptr_t(saved.data) % 16)) {
+    fail(KERNLOOM_WRONG_VALUE, "saved must be contiguous, and aligned to 16 bytes");
+  }
+  Array part{{static_cast<u8*>(saved.data) + saved_so_far_, 0, int(shape.size()), {}, {}}, "saved", element_bytes, false};
+  i64 count = 1;
+  for (int axis = part.rank - 1; axis >= 0; --axis) {
+    part.shape[axis] = shape.begin()[axis], part.strides[axis] = count;
+    count = count_of({count, part.shape[axis]});
+  }
+  saved_so_far_ += ceil_div(count_of({count, element_bytes}), alignment) * alignment;
+  return part;
+}
+
 void Call::place_in_scratch(Array& array, Scratch kind) {
   i64 stride = 1;
   for (int axis = array.rank - 1; axis >= 0; --axis) {

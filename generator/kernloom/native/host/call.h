@@ -95,6 +95,7 @@ struct Steering {
   Report* report = nullptr;
   Workspace* workspace = nullptr;
   const Allocator* allocator = nullptr;
+  i64* saved_bytes = nullptr;  // a forward kernel gives the length of `saved`, and does no more
 };
 
 class Call;
@@ -122,6 +123,7 @@ class Call {
   void expect(int index, kernloom_dtype dtype, List<i64> shape);
   void require(bool holds, const char* condition, const char* names, List<i64> values) const;
   void require_fit(i128 value, const char* expression) const;
+  bool only_asks_for_saved_bytes(i64 bytes) const;
 
   // Checks where the tensors lie, and selects their device. False if there is nothing to do.
   bool begin(List<Alias> aliases);
@@ -139,6 +141,8 @@ class Call {
   Array scratch(int element_bytes, bool packed, List<i64> shape, Scratch kind = Scratch::padded);
   // A gradient that the caller left out gets scratch memory, which is zeros if it is read.
   void stand_in(int index, int element_bytes, List<i64> shape);
+  // The tensors that a forward kernel saves lie dense, one after the other.
+  Array next_part_of(const Array& saved, int element_bytes, List<i64> shape);
   void copy(const Array& to, const Array& from);
 
   // Arguments go as they are, so each must have exactly the layout of the kernel's parameter.
@@ -168,6 +172,7 @@ class Call {
   Array copy_with_given_axes(int index) const;
 
   const Kernel& kernel_;
+  i64 saved_so_far_ = 0;
   const kernloom_tensor* const* given_;
   Array *arrays_, *unfolded_;
   void* stream_;
@@ -218,6 +223,9 @@ kernloom_status invoke(const Kernel& kernel, const kernloom_tensor* const* tenso
 
 // KERNLOOM_NO_SIZE if the call would be refused. A tensor with no address is taken to be aligned, and apart from the others.
 size_t workspace_bytes(const Kernel& kernel, const kernloom_tensor* const* tensors, const Scalar* scalars, void* stream) noexcept;
+
+// For the arguments of `kernel`, which are those of `forward` without its last. KERNLOOM_NO_SIZE likewise.
+size_t saved_bytes(const Kernel& kernel, const Kernel& forward, const kernloom_tensor* const* tensors, const Scalar* scalars, void* stream) noexcept;
 
 kernloom_status invoke_with(const Kernel& kernel, const kernloom_tensor* const* tensors, const Scalar* scalars, void* stream,
                             void* workspace, size_t size) noexcept;

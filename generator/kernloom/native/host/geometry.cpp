@@ -1,5 +1,6 @@
 #include <kernloom/host/geometry.h>
 
+#include <cstdlib>
 namespace kernloom::host {
 
 int power_of_two_from(i64 count, int most) {
@@ -62,6 +63,12 @@ QueryTiles query_tiles(i64 heads, i64 group, i64 queries, int tile_rows, i64 byt
 QueryTiles one_tile_a_block(const Device& device, i64 heads, i64 row_tiles, bool lengths_differ) {
   // A section fills the device twice over, so that short tiles end the launch.
   const i64 section = lengths_differ ? ceil_div<i64>(4 * device.multiprocessors, row_tiles) : 1;
+  return {u32(heads), u32(row_tiles), u32(smaller(heads, section)), 0};
+}
+
+QueryTiles held_tiles(const Device& device, i64 heads, i64 row_tiles, bool lengths_differ) {
+  const char* knob = getenv("SEC");
+  const i64 section = lengths_differ ? ceil_div<i64>((knob ? atoi(knob) : 2) * device.multiprocessors, larger<i64>(row_tiles, 1)) : 1;
   return {u32(heads), u32(row_tiles), u32(smaller(heads, section)), 0};
 }
 

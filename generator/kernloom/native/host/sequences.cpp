@@ -4,7 +4,7 @@ namespace kernloom::host {
 namespace {
 
 constexpr int scan_threads = 256;
-constexpr i64 cached_bytes = 24 << 20;
+constexpr i64 cached_table_bytes = 24 << 20;
 
 // With two items after each row of them, which spread the banks.
 i64 network_bytes(i64 threads, int item_bytes) { return 16 + items_held * (threads + 2) * item_bytes; }
@@ -70,7 +70,7 @@ RangeTeams range_teams(const Device& device, const RangeRequest& request) {
   // Few units are spread over more blocks, so that long ranges find more threads.
   int spacing = power_of_two_from(neighbours, units >= 64 * device.multiprocessors ? 32 : 8), strips = 1;
   // A table whose rows are gathered several times each is taken a strip of columns at a time, which L2 can keep.
-  if (const int strip = 16; terms / 2 >= table_rows && neighbours > strip && neighbours % strip == 0 && table_rows * 16 * neighbours > cached_bytes) {
+  if (const int strip = 16; terms / 2 >= table_rows && neighbours > strip && neighbours % strip == 0 && table_rows * 16 * neighbours > cached_table_bytes) {
     spacing = strip, strips = int(neighbours / strip);
   }
   const int size = power_of_two_from(usual / 8, 32 / spacing), at_once = threads / (size * spacing);

@@ -50,6 +50,18 @@ size_t workspace_bytes(const Kernel& kernel, const kernloom_tensor* const* tenso
   return count_scratch(kernel, tensors, scalars, stream, bytes) == KERNLOOM_OK ? bytes : KERNLOOM_NO_SIZE;
 }
 
+size_t saved_bytes(const Kernel& kernel, const Kernel& forward, const kernloom_tensor* const* tensors, const Scalar* scalars, void* stream) noexcept {
+  if (workspace_bytes(kernel, tensors, scalars, stream) == KERNLOOM_NO_SIZE) return KERNLOOM_NO_SIZE;
+  const int64_t none = 0;
+  const kernloom_tensor saved = kernloom_dense(nullptr, KERNLOOM_U8, 1, &none);
+  const auto all = static_cast<const kernloom_tensor**>(alloca(sizeof(void*) * forward.tensor_count));
+  for (int index = 0; index < forward.tensor_count; ++index) all[index] = index < kernel.tensor_count ? tensors[index] : &saved;
+  i64 bytes;
+  Steering steering;
+  steering.saved_bytes = &bytes;
+  return invoke(forward, all, scalars, stream, steering) == KERNLOOM_OK ? size_t(bytes) : KERNLOOM_NO_SIZE;
+}
+
 kernloom_status invoke_with(const Kernel& kernel, const kernloom_tensor* const* tensors, const Scalar* scalars, void* stream,
                             void* data, size_t size) noexcept {
   Workspace workspace{data, 0};

@@ -58,7 +58,7 @@ class Mask:
 
 def split_mask(score: Expr, key: Expr, facts: Facts) -> tuple[Expr, Mask]:
     """The score without its mask, and the mask."""
-    score, conditions = _unmasked(score)
+    score, conditions = unmasked(score)
     keys, always, if_cut = KeyRange(), [], []
     for condition in conditions:
         for term in make.terms_of(Op.AND, condition):
@@ -72,27 +72,27 @@ def split_mask(score: Expr, key: Expr, facts: Facts) -> tuple[Expr, Mask]:
     return score, Mask(keys, make.conjunction(always), make.conjunction(if_cut))
 
 
-def _unmasked(score: Expr) -> tuple[Expr, list[Expr]]:
+def unmasked(score: Expr) -> tuple[Expr, list[Expr]]:
     if score.op is Form.SELECT:
         condition, then, otherwise = score.args
-        for seen, masked, holds in ((then, otherwise, condition), (otherwise, then, _negated(condition))):
+        for seen, masked, holds in ((then, otherwise, condition), (otherwise, then, negated(condition))):
             if is_const(masked, -math.inf):
-                inner, conditions = _unmasked(seen)
+                inner, conditions = unmasked(seen)
                 return inner, [holds, *conditions]
     if score.op is Op.ADD:
-        (a, first), (b, second) = map(_unmasked, score.args)
+        (a, first), (b, second) = map(unmasked, score.args)
         return b if is_const(a, 0) else a if is_const(b, 0) else make.apply(Op.ADD, a, b), first + second
     if score.op in (Op.MULTIPLY, Op.DIVIDE) and score.args[1].op is Form.CONST and 0 < score.args[1].number < math.inf:
-        inner, conditions = _unmasked(score.args[0])
+        inner, conditions = unmasked(score.args[0])
         return make.apply(score.builtin, inner, score.args[1]), conditions
     return score, []
 
 
-def _negated(condition: Expr) -> Expr:
+def negated(condition: Expr) -> Expr:
     if condition.op is Op.NOT:
         return condition.args[0]
     if condition.op in (Op.AND, Op.OR) and condition.depth < 12:
-        return make.apply(Op.OR if condition.op is Op.AND else Op.AND, *map(_negated, condition.args))
+        return make.apply(Op.OR if condition.op is Op.AND else Op.AND, *map(negated, condition.args))
     if condition.op in _OPPOSITES and condition.args[0].dtype.is_integer:
         return make.apply(_OPPOSITES[condition.builtin], *reversed(condition.args))
     return make.apply(Op.EQUAL, *condition.args) if condition.op is Op.UNEQUAL else make.apply(Op.NOT, condition)
@@ -104,7 +104,7 @@ def key_range(condition: Expr, key: Expr, facts: Facts, depth: int = 0) -> KeyRa
         return unknown
     if not condition.uses(key):
         return KeyRange(high=make.select(condition, _BEYOND, make.ZERO))
-    if condition.op is Op.NOT and (opposite := _negated(condition.args[0])).op is not Op.NOT:
+    if condition.op is Op.NOT and (opposite := negated(condition.args[0])).op is not Op.NOT:
         return key_range(opposite, key, facts, depth + 1)
     if condition.op in (Op.AND, Op.OR):
         a, b = (key_range(arg, key, facts, depth + 1) for arg in condition.args)

@@ -43,6 +43,8 @@ class Attention:
     head: Expr | None  # a batch index whose neighbours share their keys and values
     group: Expr  # how many of them do, as the spec divides
     facts: Facts  # as they stand inside a kernel
+    masked: Expr  # the whole score in terms of DOT, as it was written
+    exact_results: tuple[Statement, ...]  # with nothing approximated
 
     @property
     def sharers(self) -> Expr:
@@ -265,4 +267,6 @@ def match(stores: list[Statement], target: Target, key_name: str) -> Attention:
         mask.seen_if_cut,
         *_shared_heads(batch, k, v, facts),
         facts,
+        masked,
+        tuple(results),
     )

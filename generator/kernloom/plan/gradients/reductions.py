@@ -15,7 +15,7 @@ from kernloom.plan.lowering import JOINS
 def through_reduction(total: Expr, share: Share, tape: Tape) -> tuple[Expr, Share]:
     """The term, over new indices, and its share."""
     kind, value, guard, body = total.reducer, share.value, share.guard, total.body
-    if has_two_sides(total) and (found := _on_tensor_cores(total, tape)):
+    if has_two_sides(total) and (found := on_tensor_cores(total, tape)):
         dtype, body = found
         rounded = make.cast(or_zero(guard, value), dtype)
         value, guard = tape.kept(rounded, f"d_{tape.source.target.name}_{dtype}"), make.TRUE
@@ -32,7 +32,7 @@ def through_reduction(total: Expr, share: Share, tape: Tape) -> tuple[Expr, Shar
     return term, Share(value, guard, (*share.spans, *spans))
 
 
-def _on_tensor_cores(product: Expr, tape: Tape) -> tuple[DType, Expr] | None:
+def on_tensor_cores(product: Expr, tape: Tape) -> tuple[DType, Expr] | None:
     """The type of its operands, and its term with a softmax's weights rounded to that, as in fused attention."""
     factors = {factor: tape.stored_type(factor) for factor in factors_of(product.body) if factor.uses(*product.bound)}
     types = {BF16 if dtype in FP8 else dtype for dtype in factors.values()} & {BF16, F16, TF32}

@@ -8,6 +8,7 @@ from kernloom.language.algebra import polynomial
 from kernloom.language.kinds import Along, Form, Op, Sweep
 from kernloom.language.loops import Span
 from kernloom.language.tree import Expr, Statement, Tensor, node, rewrite, substitute, walk
+from kernloom.plan.gradients.attention import PlainAttention, read_of
 from kernloom.plan.gradients.reductions import step_of_scan, through_reduction
 from kernloom.plan.gradients.slopes import has_slope, slope
 from kernloom.plan.gradients.tape import NoGradient, Tape
@@ -34,9 +35,13 @@ def _passes_to(expr: Expr) -> list[int]:
 
 
 class Reverse:
-    def __init__(self, tape: Tape, active: set[Tensor], within_a_step: bool = False) -> None:
+    def __init__(
+        self, tape: Tape, active: set[Tensor], within_a_step: bool = False, attentions: Sequence[PlainAttention] = ()
+    ) -> None:
         """`active` holds the tensors that depend on what is differentiated. Within a step, nothing can be stored."""
         self.tape, self.active, self.within_a_step = tape, active, within_a_step
+        self.attentions = {each.weights.target: each for each in attentions}
+        self.on_chip = {tensor for each in attentions for tensor in each.on_chip}
         self.axes: dict[Tensor, tuple[Expr, ...]] = {}
         self.terms: dict[Tensor, list[Expr]] = {}  # of a tensor's gradient, at its axes
         self.accumulators: dict[Tensor, Tensor] = {}
@@ -69,12 +74,12 @@ class Reverse:
 
     def back(self, statement: Statement) -> None:
         target, value, tape = statement.target, statement.value, self.tape
+        if target in self.attentions and target in self.active:
+            self._take_off_delta(self.attentions[target])
         if target not in self.active or target not in self.terms:
             return
-        tape.source, axes = statement, self.axes[target]
-        whole = tape.kept(self.gradient(target), gradient_name(target.name), axes)
-        seed = substitute(whole, {axis.name: at for axis, at in zip(axes, statement.subscripts, strict=True)})
-        seed = make.cast(seed, value.dtype)
+        tape.source = statement
+        seed = self._seed_of(statement)
         if value.op is Form.SCAN and value.along.function is Sweep.CUMSUM:
             mirrored = replace(value.along, reverse=not value.along.reverse)
             later = tape.kept(
@@ -86,7 +91,31 @@ class Reverse:
         elif value.op is Form.RECURRENCE:
             self._through_steps(statement, seed, _reading_stored_state(statement))
         else:
-            self._from_statement(statement, value, seed, target in self.partly_read)
+            self._from_statement(statement, value, seed, target in self.partly_read - self.on_chip)
+
+    def _take_off_delta(self, attention: PlainAttention) -> None:
+        """It stands for all that would pass through the softmax's total, and through the logsumexp."""
+        tape, weighted, logsumexp, weights = self.tape, attention.weighted, attention.logsumexp, attention.weights
+        tape.source, delta = weights, None
+        if weighted.target in self.terms:
+            rounded = make.cast(self._seed_of(weighted), attention.dtype)
+            delta = summed(make.apply(Op.MULTIPLY, rounded, read_of(weighted)), [Span(attention.channel)])
+        if logsumexp.target in self.terms:
+            own = self._seed_of(logsumexp)
+            delta = make.apply(Op.SUBTRACT, delta, own) if delta else make.apply(Op.NEGATE, own)
+            del self.terms[logsumexp.target]
+        if delta:
+            kept = tape.kept(delta, f"{weighted.target.name}_delta", logsumexp.indices)
+            axes = self.axes_of(weights.target, weights.indices)
+            at_axes = substitute(kept, {index.name: axis for index, axis in zip(weights.indices, axes, strict=True)})
+            self.terms.setdefault(weights.target, []).append(make.apply(Op.NEGATE, at_axes))
+
+    def _seed_of(self, statement: Statement) -> Expr:
+        """The gradient of its target, at its subscripts."""
+        target, axes = statement.target, self.axes[statement.target]
+        whole = self.tape.kept(self.gradient(target), gradient_name(target.name), axes)
+        seed = substitute(whole, {axis.name: at for axis, at in zip(axes, statement.subscripts, strict=True)})
+        return make.cast(seed, statement.value.dtype)
 
     def _from_statement(self, statement: Statement, root: Expr, seed: Expr, is_partly_read: bool) -> None:
         """An element that nothing used passes nothing on, though its own slope may be infinite."""
@@ -126,7 +155,10 @@ class Reverse:
         if share.guard is not make.TRUE or len(lone) < len(axes) or self.tape.source.target in self.partly_read:
             self.partly_read.add(tensor)
         terms = self.terms.setdefault(tensor, [])
-        if term := transposed(share, read.args, axes, self.tape, at_any_cost=self.within_a_step):
+        # A fused kernel meets the scores in its own order, so it cannot gather them along a diagonal.
+        is_a_score = any(self.tape.source.target == each.score.target for each in self.attentions.values())
+        scatters = is_a_score and any(at.free and at not in lone for at in read.args)
+        if not scatters and (term := transposed(share, read.args, axes, self.tape, at_any_cost=self.within_a_step)):
             terms.append(term)
             return
         if tensor not in self.accumulators:

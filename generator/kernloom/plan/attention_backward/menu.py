@@ -1,0 +1,151 @@
+"""Which launches compute attention's gradients."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from kernloom.hardware.dtypes import F32
+from kernloom.language import make
+from kernloom.language.kinds import Op
+from kernloom.language.tree import Expr, Statement, Tensor, accesses, replace_nodes
+from kernloom.plan.attention_backward import match as backward_family
+from kernloom.plan.attention_backward.model import Backward, Product, Result
+from kernloom.plan.attention_backward.option import PANEL, Tiling, plan_pass
+from kernloom.plan.attention_backward.passes import Pass, covers_all_heads, pass_of
+from kernloom.plan.costs import Sizes, Work, points, traffic
+from kernloom.plan.fusion import races, tensors_read
+from kernloom.plan.map import match as map_family
+from kernloom.plan.model import Misfit, Target
+from kernloom.plan.option import Option, Step
+from kernloom.plan.structs import round_up
+from kernloom.spec.model import Role, Schedule
+
+FAMILY = "attention backward"
+_HELD_REGISTERS = 128
+_ACCUMULATORS = {"wgmma": 192, "mma": 160}  # registers of a thread, for the held sums and the dots together
+
+
+def _tilings(of: Pass, target: Target) -> list[Tiling]:
+    """Those that fit, the fastest first."""
+    gathers = any(access.uses(of.line) and access.uses(of.step) for access in accesses(*of.terms))
+    steps = (64,) if gathers or of.tallies else (128, 64)
+    tilings = [Tiling("wgmma", 128, n, stages) for n in steps for stages in (int(os.environ.get("STAGES", 3)), 2) if target.arch.hopper]
+    tilings += [Tiling("mma", 64, n, 2) for n in (64, 32, 16) if not of.crossing]
+    return [
+        tiling
+        for tiling in tilings
+        if of.held_registers + len(of.dots) * tiling.steps // 2 <= _ACCUMULATORS[tiling.instruction]
+        and tiling.bytes_for(of) <= target.arch.shared_bytes
+    ]
+
+
+def _bundles(products: Sequence[Product]) -> list[list[Product]]:
+    """The products whose sums a block can hold together."""
+    bundles: list[list[Product]] = []
+    for product in products:
+        for bundle in bundles:
+            is_alike = (bundle[0].operand.line, bundle[0].sharing) == (product.operand.line, product.sharing)
+            if is_alike and sum(each.operand.size for each in (*bundle, product)) // 2 <= _HELD_REGISTERS:
+                bundle.append(product)
+                break
+        else:
+            bundles.append([product])
+    return sorted(bundles, key=len, reverse=True)
+
+
+def _in_one_pass(backward: Backward, bundles: list[list[Product]], target: Target) -> Pass | None:
+    """That works out each score once, at the price of adding one product's sums in memory."""
+    if len(bundles) != 2 or len(bundles[1]) != 1 or os.environ.get("TWO"):
+        return None
+    held, (crossing,) = bundles
+    if crossing.sharing or crossing.operand.line is held[0].operand.line:
+        return None
+    whole = pass_of(backward, held, crossing, True, target)
+    is_held = whole.crossing and not whole.crossing.operand.value.uses(whole.member)
+    return whole if is_held and covers_all_heads(held[0].sharing, target.facts) and _tilings(whole, target) else None
+
+
+def _passes(backward: Backward, target: Target) -> list[Pass]:
+    bundles = _bundles(backward.products)
+    if whole := _in_one_pass(backward, bundles, target):
+        return [whole]
+    host = next((bundle for bundle in bundles if covers_all_heads(bundle[0].sharing, target.facts)), None)
+    if backward.tallies and host is None:
+        bundles.append(host := [])
+    passes = [pass_of(backward, bundle, None, bundle is host, target) for bundle in bundles]
+    if not all(_tilings(each, target) for each in passes):
+        raise Misfit("its dot products and their operands do not fit on chip together", near_miss=True)
+    return passes
+
+
+def _sums_of(of: Pass, product: Product, batch: tuple[Expr, ...], steps: int, target: Target) -> Expr:
+    """The read of a crossing product's sums. Each 16 rows lie as a warp holds them, so that it adds whole lines."""
+    step, column = of.step, product.operand.column
+    name = target.fresh_name(f"{product.result.stores[0].target.name}_sums")
+    if os.environ.get("ADD") == "2":
+        shape = (make.apply(Op.MULTIPLY, make.ceil_divide(step.extent, steps), steps), make.const(round_up(product.operand.size, PANEL)))
+        return make.read(Tensor(name, F32, (*(index.extent for index in batch), *shape), Role.INTERMEDIATE), (*batch, step, column))
+
+    def digit(index: Expr, below: int, count: int, weight: int) -> Expr:
+        value = make.apply(Op.MODULO, make.apply(Op.FLOOR_DIVIDE, index, below), count)
+        return make.apply(Op.MULTIPLY, value, weight)
+
+    columns = round_up(product.operand.size, PANEL)
+    digits = [digit(column, 8, columns // 8, 128), digit(step, 1, 8, 16), digit(column, 2, 4, 4), digit(step, 8, 2, 2)]
+    place = make.combine(Op.ADD, digits, digit(column, 1, 2, 1))
+    slabs = make.apply(Op.MULTIPLY, make.ceil_divide(step.extent, steps), steps // 16)
+    shape = (*(index.extent for index in batch), slabs, make.const(16 * columns))
+    sums = Tensor(name, F32, shape, Role.INTERMEDIATE)
+    return target.facts.simplify(make.read(sums, (*batch, make.apply(Op.FLOOR_DIVIDE, step, 16), place)))
+
+
+def _finishing(result: Result, sums: Expr, target: Target) -> Step:
+    stores = [replace(store, value=replace_nodes(store.value, {result.variable: sums})) for store in result.stores]
+    texts = tuple(dict.fromkeys(store.text for store in stores))
+    return Step("map", texts, map_family.match(stores, target).options(None, target))
+
+
+@dataclass(frozen=True)
+class BackwardProblem:
+    family = FAMILY
+    keys = ""
+    stores: tuple[Statement, ...]
+    backward: Backward
+    passes: list[Pass]
+
+    def races(self, store: Statement, name: str) -> bool:
+        """Its stores may be made by different launches."""
+        others = tensors_read(other for other in self.stores if other.target != store.target)
+        return races(store, name, self.stores) or any(tensor.name == name for tensor in others)
+
+    def work(self, sizes: Sizes) -> Work:
+        """It counts every score, masked or not."""
+        scores = points((*self.backward.batch, *self.backward.lines), sizes)
+        depths = [dot.operands[0].size for each in self.passes for dot in each.dots]
+        depths += [product.operand.size for product in self.backward.products]
+        moved = sum(traffic(self.stores, sizes).values())
+        return Work(moved, products=2 * scores * sum(depths), launches=len(self.passes))
+
+    def options(self, schedule: Schedule | None, target: Target) -> list[Option]:
+        (schedule or Schedule()).allow_only(self.keys, "attention's gradients")
+        texts = tuple(dict.fromkeys(store.text for store in self.stores))
+        steps: list[Step] = []
+        added = [(t.result, t.addition.target, t.result.variable.args) for t in self.backward.tallies if t.result]
+        added_up = [(result, make.read(sums, indices)) for result, sums, indices in added]
+        for each in self.passes:
+            tiling, sums = _tilings(each, target)[0], None
+            if each.crossing:
+                sums = _sums_of(each, each.crossing, self.backward.batch, tiling.steps, target)
+                added_up.append((each.crossing.result, sums))
+            steps.append(Step(FAMILY, texts, [plan_pass(each, tiling, sums and sums.tensor, target)]))
+        steps[0].zeroed = [sums.tensor for _, sums in added_up]
+        needs = make.conjunction(step.options[0].needs for step in steps)
+        steps += [_finishing(result, sums, target) for result, sums in added_up]
+        return [Option(family="sequence", template="", name="", needs=needs, prelude=steps)]
+
+
+def match(
+    run: Sequence[Statement], stores: list[Statement], read_later: set[Tensor], target: Target
+) -> BackwardProblem:
+    backward = backward_family.match(run, read_later, target)
+    return BackwardProblem(tuple(stores), backward, _passes(backward, target))
