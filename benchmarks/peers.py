@@ -160,7 +160,7 @@ def cross_entropy(kernel: Any, M: int, V: int) -> Contest:
     return _rows(kernel, lambda: (normal(M, V), torch.randint(V, (M,), device="cuda")), function, 1e-5)
 
 
-def _heads_outermost(*tensors: torch.Tensor) -> list[torch.Tensor]:
+def heads_outermost(*tensors: torch.Tensor) -> list[torch.Tensor]:
     return [tensor.transpose(1, 2).contiguous() for tensor in tensors]
 
 
@@ -194,7 +194,7 @@ def attention(
         make,
         lambda q, k, v: kernel(q, k, v, causal=causal)[0],
         peer,
-        _heads_outermost,
+        heads_outermost,
     )
 
 
@@ -210,7 +210,7 @@ def capped_window_attention(kernel: Any, B: int, S: int, H: int, window: int) ->
         lambda: [normal(B, S, H, 128) for _ in "qkv"],
         lambda q, k, v: kernel(q, k, v, window=window),
         peer,
-        _heads_outermost,
+        heads_outermost,
     )
 
 

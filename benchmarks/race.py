@@ -9,6 +9,8 @@
     python benchmarks/race.py convolution --out out/convolution
     kernloom build benchmarks/sequences.yaml --out out/sequences
     python benchmarks/race.py scans --out out/sequences
+    kernloom build benchmarks/gradients.yaml --out out/gradients
+    python benchmarks/race.py gradients --out out/gradients
 
 A ratio is the peer's time over ours, so above 1 is a win. It needs PyTorch, a GPU, and `scons` run first.
 """
@@ -24,13 +26,18 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import gradient_peers
 import peers
 import sequence_peers
 import torch
 from method import Graph, Result, argument_sets, duel
 
 HERE = Path(__file__).parent
-OTHER_BUILDS = {"portable", "convolution", "scans"}  # families that the examples' own library does not serve
+OTHER_BUILDS = {"portable", "convolution", "scans", "gradients"}  # families that the examples' own library does not serve
+OTHER_KERNELS = {  # that a contest calls too
+    "packed_attention": {"batched": "attention"},
+    "trained_attention_backward": {"forward": "trained_attention_forward"},
+}
 NO_SLOWER = "0.99"  # the bar against another build
 
 
@@ -60,8 +67,9 @@ def import_build(out: Path, alias: str) -> ModuleType:
 def contest_for(kernels: ModuleType, workload: dict[str, str]) -> peers.Contest:
     name = workload["kernel"]
     sizes = {key: json.loads(value) for key, value in (word.split("=") for word in workload["sizes"].split())}
-    extra = {"batched": kernels.attention} if name == "packed_attention" else {}
-    return (getattr(peers, name, None) or getattr(sequence_peers, name))(getattr(kernels, name), **sizes, **extra)
+    others = {role: getattr(kernels, other) for role, other in OTHER_KERNELS.get(name, {}).items()}
+    module = next(each for each in (peers, sequence_peers, gradient_peers) if hasattr(each, name))
+    return getattr(module, name)(getattr(kernels, name), **sizes, **others)
 
 
 def between_builds(ours: peers.Contest, other: peers.Contest) -> peers.Contest:
