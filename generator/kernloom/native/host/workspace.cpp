@@ -1,4 +1,5 @@
 // Calls whose scratch memory is the caller's. Each first runs its launcher without launching, to count what it needs.
+#include <alloca.h>
 #include <kernloom/host/call.h>
 
 namespace kernloom::host {

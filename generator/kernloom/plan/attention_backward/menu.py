@@ -10,7 +10,7 @@ from kernloom.language.kinds import Op
 from kernloom.language.tree import Expr, Statement, Tensor, accesses, replace_nodes
 from kernloom.plan.attention_backward import match as backward_family
 from kernloom.plan.attention_backward.model import Backward, Product, Result
-from kernloom.plan.attention_backward.option import PANEL, Tiling, plan_pass
+from kernloom.plan.attention_backward.option import PANEL, Tiling, piece_of, plan_pass
 from kernloom.plan.attention_backward.passes import Pass, covers_all_heads, pass_of
 from kernloom.plan.costs import Sizes, Work, points, traffic
 from kernloom.plan.fusion import races, tensors_read
@@ -36,6 +36,7 @@ def _tilings(of: Pass, target: Target) -> list[Tiling]:
         for tiling in tilings
         if of.held_registers + len(of.dots) * tiling.steps // 2 <= _ACCUMULATORS[tiling.instruction]
         and tiling.bytes_for(of) <= target.arch.shared_bytes
+        and (not of.crossing or piece_of(of.crossing, tiling.steps))
     ]
 
 

@@ -1,6 +1,7 @@
 """The numbers of one kernel for attention's gradients, on wgmma or on mma.sync."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from kernloom.hardware.descriptor import OperandTile
@@ -50,6 +51,21 @@ class Tiling:
         return operands + values + weights + 8 * self.lines + 256
 
 
+@dataclass(frozen=True)
+class Piece:
+    """Of the crossing product: 64 steps by `columns` for each warpgroup. The second one's lies this far on."""
+
+    columns: int
+    row_gap: int
+    column_gap: int
+
+
+def piece_of(crossing: Product, steps: int) -> Piece | None:
+    columns = round_up(crossing.operand.size, PANEL)
+    piece = Piece(columns, PANEL, 0) if steps > PANEL else Piece(columns // 2, 0, columns // 2)
+    return piece if piece.columns <= PANEL else None
+
+
 @dataclass(kw_only=True)
 class BackwardOption(Option):
     problem: Pass
@@ -66,8 +82,12 @@ class BackwardOption(Option):
 
     @property
     def instructions(self) -> list[Mma]:
-        sizes = [self.tiling.steps, PANEL, *(product.operand.size for product in self.problem.held)]
-        return list(map(self.mma, sizes))
+        sizes = [self.tiling.steps, *(product.operand.size for product in self.problem.held)]
+        return list(map(self.mma, [*sizes, self.crossing_piece.columns] if self.crossing_piece else sizes))
+
+    @property
+    def crossing_piece(self) -> Piece | None:
+        return self.problem.crossing and piece_of(self.problem.crossing, self.tiling.steps)
 
     def feeds_on(self, line: Expr) -> list[TileFeed]:
         return [feed for operand, feed in self.feeds.items() if operand.line is line]
@@ -130,7 +150,7 @@ class BackwardOption(Option):
         added_to = [*(tally.target for tally in self.problem.tallies), *filter(None, [self.crossing_sums])]
         return by_name([*(access.tensor for access in accesses(*self.expressions)), *written, *added_to])
 
-    def described(self):  # type: ignore[no-untyped-def]
+    def described(self) -> Iterator[str]:
         of, tiling = self.problem, self.tiling
         yield f"holds {tiling.lines} of {of.line.name}, and takes {of.step.name} in {tiling.stages} stages of {tiling.steps}"
         if of.steps.low or of.steps.high:

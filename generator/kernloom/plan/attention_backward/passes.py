@@ -10,7 +10,7 @@ from kernloom.language.kinds import Form, Op
 from kernloom.language.tree import Expr, Statement, find, replace_nodes, substitute
 from kernloom.plan.attention.mask import MAX_EXTENT, KeyRange
 from kernloom.plan.attention_backward.model import Backward, Change, Dot, Operand, Product, Sharing
-from kernloom.plan.attention_backward.weights import in_base_two, without_mask
+from kernloom.plan.attention_backward.weights import in_base_two, with_scale_folded, without_mask
 from kernloom.plan.epilogue import hoisted
 from kernloom.plan.fusion import approximated
 from kernloom.plan.model import Misfit, Target
@@ -107,7 +107,7 @@ def pass_of(
         raise Misfit("heads that share a gradient must share both their keys and their values", near_miss=True)
     terms, steps = without_mask(terms, step, member, facts)
     terms = [_unrounded(term, backward.dtype) for term in terms[: len(products)]] + terms[len(products) :]
-    terms = approximated(list(map(in_base_two, terms)), [], rough_tanh=True)
+    terms = approximated([in_base_two(with_scale_folded(term)) for term in terms], [], rough_tanh=True)
     terms, line_values = hoisted(terms, "line_value", (line,), (step, member), set(variables))
     terms, step_values = hoisted(terms, "step_value", (step,), (line,), {*variables, *line_values})
     products = [replace(product, weight=term) for product, term in zip(products, terms, strict=False)]

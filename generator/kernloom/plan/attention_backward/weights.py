@@ -70,6 +70,18 @@ def _scaled(value: Expr, factor: Expr) -> Expr:
     return make.product([make.product([*shared, factor], F32), *own], F32)
 
 
+def with_scale_folded(weight: Expr) -> Expr:
+    """In (dot - delta) * p * scale, the difference takes the scale at no cost, as a multiply-add."""
+    shared, own = partition(factors_of(weight), lambda each: not each.free)
+    for position, factor in enumerate(own):
+        is_sum = factor.op in (Op.ADD, Op.SUBTRACT) and factor.dtype is F32
+        if shared and is_sum and factor.args[0].op is Form.VARIABLE and not find(Form.VARIABLE, factor.args[1]):
+            scale = make.product(shared, F32)
+            own[position] = make.apply(factor.op, *(make.apply(Op.MULTIPLY, term, scale) for term in factor.args))
+            return make.product(own, F32)
+    return weight
+
+
 def in_base_two(root: Expr) -> Expr:
     """For exp(score - logsumexp). The second then takes its change of base once for a whole row."""
     log2_e = make.const(math.log2(math.e), F32)
