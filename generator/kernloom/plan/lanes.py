@@ -63,6 +63,8 @@ class Lanes:
             return make.apply(Op.ADD, expr, LANE)
         if expr.op is Form.READ and expr.args and (picked := self._from_vectors(expr)):
             return picked
+        if expr.op is Op.EQUAL and (is_that_lane := self._picks_a_lane(*expr.args)):
+            return is_that_lane
         if self.skewed is not None:
             return expr.with_args(self._spread[arg] for arg in expr.args)
         if expr.op is Op.RANDOM and (shared := self._random_in_run(*expr.args)):
@@ -71,6 +73,14 @@ class Lanes:
         if expr.op is Op.FLOOR_DIVIDE and divisor and divisor % self.width == 0 and self._run(expr.args[0]) == (0, []):
             return expr
         return expr.with_args(self._spread[arg] for arg in expr.args)
+
+    def _picks_a_lane(self, *sides: Expr) -> Expr | None:
+        """`index == label[m]` then costs each lane one comparison of 32 bits."""
+        others = [side for side in sides if not side.uses(self.index)]
+        if self.index not in sides or not others or not accesses(*others):
+            return None
+        distance = make.apply(Op.SUBTRACT, others[0], self.index)
+        return make.apply(Op.EQUAL, LANE, make.apply(Op.MIN, make.apply(Op.MAX, distance, -1), self.width))
 
     def _from_vectors(self, read: Expr) -> Expr | None:
         """The lanes' elements, from the vectors that cover them."""

@@ -21,7 +21,7 @@ _MOST_TILINGS = 28
 def _matmul(option: MatmulOption, run: Run, multiprocessors: int) -> Iterator[Candidate]:
     """The tilings that waste least of the device, each with the settings that are worth a try on it."""
     problem = option.problem.swapped() if option.swap else option.problem
-    depth, stacked = natural_depth(problem), len(problem.sums)
+    depth, stacked = natural_depth(problem), len(problem.accumulators)
 
     def count(indices: tuple[Expr, ...]) -> int:
         return max(1, math.prod(evaluate(index.extent, run.sizes) for index in indices))

@@ -13,6 +13,7 @@ from kernloom.language.kinds import Form, Op
 from kernloom.language.program import Program
 from kernloom.language.tree import Expr, find, free_indices
 from kernloom.plan.attention.option import AttentionOption
+from kernloom.plan.attention_backward.option import BackwardOption
 from kernloom.plan.convolution.option import ConvolutionOption
 from kernloom.plan.costs import usual_extent
 from kernloom.plan.cuda import CudaOption
@@ -91,6 +92,10 @@ def _counts_of(option: Option) -> Iterator[_Count]:
         yield _Count(
             (attention.query.extent, attention.key.extent, *_extents(attention.batch)), (_SMALLEST_TILE,) * 2, 2
         )
+    elif isinstance(option, BackwardOption):
+        scores, tiling = option.problem, option.tiling
+        heads = _extents((*scores.batch, scores.member))
+        yield _Count((scores.line.extent, scores.step.extent, *heads), (tiling.lines, tiling.steps))
     elif isinstance(option, SortOption) and option.method is not Method.BITONIC:  # each row has a block
         yield _Count((make.const(option.threads), *_extents(option.rows)))
     elif isinstance(option, MemoryOption):

@@ -9,8 +9,9 @@ from kernloom.language import make
 from kernloom.language.kinds import Op
 from kernloom.language.tree import Expr, Statement, Tensor, accesses, replace_nodes
 from kernloom.plan.attention_backward import match as backward_family
+from kernloom.plan.attention_backward.finishing import plan_finishing, sums_for
 from kernloom.plan.attention_backward.model import Backward, Product, Result
-from kernloom.plan.attention_backward.option import PANEL, Tiling, piece_of, plan_pass
+from kernloom.plan.attention_backward.option import Tiling, piece_of, plan_pass
 from kernloom.plan.attention_backward.passes import Pass, covers_all_heads, pass_of
 from kernloom.plan.costs import Sizes, Work, points, traffic
 from kernloom.plan.fusion import races, tensors_read
@@ -79,31 +80,14 @@ def _passes(backward: Backward, target: Target) -> list[Pass]:
     return passes
 
 
-def _sums_of(of: Pass, product: Product, batch: tuple[Expr, ...], steps: int, target: Target) -> Expr:
-    """The read of a crossing product's sums. Each 16 rows lie as a warp holds them, so that it adds whole lines."""
-    step, column = of.step, product.operand.column
-    name = target.fresh_name(f"{product.result.stores[0].target.name}_sums")
-    if os.environ.get("ADD") == "2":
-        shape = (make.apply(Op.MULTIPLY, make.ceil_divide(step.extent, steps), steps), make.const(round_up(product.operand.size, PANEL)))
-        return make.read(Tensor(name, F32, (*(index.extent for index in batch), *shape), Role.INTERMEDIATE), (*batch, step, column))
-
-    def digit(index: Expr, below: int, count: int, weight: int) -> Expr:
-        value = make.apply(Op.MODULO, make.apply(Op.FLOOR_DIVIDE, index, below), count)
-        return make.apply(Op.MULTIPLY, value, weight)
-
-    columns = round_up(product.operand.size, PANEL)
-    digits = [digit(column, 8, columns // 8, 128), digit(step, 1, 8, 16), digit(column, 2, 4, 4), digit(step, 8, 2, 2)]
-    place = make.combine(Op.ADD, digits, digit(column, 1, 2, 1))
-    slabs = make.apply(Op.MULTIPLY, make.ceil_divide(step.extent, steps), steps // 16)
-    shape = (*(index.extent for index in batch), slabs, make.const(16 * columns))
-    sums = Tensor(name, F32, shape, Role.INTERMEDIATE)
-    return target.facts.simplify(make.read(sums, (*batch, make.apply(Op.FLOOR_DIVIDE, step, 16), place)))
+def _texts_of(stores: Sequence[Statement]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(store.text for store in stores))
 
 
-def _finishing(result: Result, sums: Expr, target: Target) -> Step:
-    stores = [replace(store, value=replace_nodes(store.value, {result.variable: sums})) for store in result.stores]
-    texts = tuple(dict.fromkeys(store.text for store in stores))
-    return Step("map", texts, map_family.match(stores, target).options(None, target))
+def _finishing(result: Result, sums: Tensor, target: Target) -> Step:
+    read = {result.variable: make.read(sums, result.variable.args)}
+    stores = [replace(store, value=replace_nodes(store.value, read)) for store in result.stores]
+    return Step("map", _texts_of(stores), map_family.match(stores, target).options(None, target))
 
 
 @dataclass(frozen=True)
@@ -129,19 +113,19 @@ class BackwardProblem:
 
     def options(self, schedule: Schedule | None, target: Target) -> list[Option]:
         (schedule or Schedule()).allow_only(self.keys, "attention's gradients")
-        texts = tuple(dict.fromkeys(store.text for store in self.stores))
-        steps: list[Step] = []
-        added = [(t.result, t.addition.target, t.result.variable.args) for t in self.backward.tallies if t.result]
-        added_up = [(result, make.read(sums, indices)) for result, sums, indices in added]
+        steps, finishing = [], []
+        zeroed = [tally.addition.target for tally in self.backward.tallies if tally.result]
         for each in self.passes:
-            tiling, sums = _tilings(each, target)[0], None
+            tiling, sums, batch = _tilings(each, target)[0], None, self.backward.batch
             if each.crossing:
-                sums = _sums_of(each, each.crossing, self.backward.batch, tiling.steps, target)
-                added_up.append((each.crossing.result, sums))
-            steps.append(Step(FAMILY, texts, [plan_pass(each, tiling, sums and sums.tensor, target)]))
-        steps[0].zeroed = [sums.tensor for _, sums in added_up]
+                zeroed.append(sums := sums_for(each.crossing, batch, each.step, tiling.steps, target))
+                option = plan_finishing(each.crossing, batch, each.step, sums, target)
+                finishing.append(Step(FAMILY, _texts_of(option.stores), [option]))
+            steps.append(Step(FAMILY, _texts_of(self.stores), [plan_pass(each, tiling, sums, target)]))
+        steps[0].zeroed = zeroed
         needs = make.conjunction(step.options[0].needs for step in steps)
-        steps += [_finishing(result, sums, target) for result, sums in added_up]
+        steps += finishing
+        steps += [_finishing(t.result, t.addition.target, target) for t in self.backward.tallies if t.result]
         return [Option(family="sequence", template="", name="", needs=needs, prelude=steps)]
 
 

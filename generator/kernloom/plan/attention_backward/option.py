@@ -1,6 +1,5 @@
 """The numbers of one kernel for attention's gradients, on wgmma or on mma.sync."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -10,13 +9,13 @@ from kernloom.language import make
 from kernloom.language.kinds import Form, Op
 from kernloom.language.tree import Expr, Tensor, accesses, free_indices
 from kernloom.plan.attention.mask import MAX_EXTENT
+from kernloom.plan.attention_backward.finishing import PANEL, WIDTH, epilogue_of, piece_columns
 from kernloom.plan.attention_backward.model import Operand, Product
 from kernloom.plan.attention_backward.passes import Pass
-from kernloom.plan.epilogue import Epilogue, plan_epilogue
+from kernloom.plan.epilogue import Epilogue
 from kernloom.plan.feeds.feed import Issuer
 from kernloom.plan.feeds.table import choose_feed
 from kernloom.plan.feeds.tile import TileFeed, TileRequest
-from kernloom.plan.fusion import with_fast_math
 from kernloom.plan.map import match as map_family
 from kernloom.plan.model import Target
 from kernloom.plan.option import Option, Step, by_name
@@ -26,8 +25,6 @@ from kernloom.plan.structs import BARRIER, BYTE, INT, QUERY_TILES, Bits, CType, 
 from kernloom.plan.views import View, view_of
 from kernloom.spec.model import Schedule
 
-PANEL = 64  # columns of a swizzled panel
-_WIDTH = 128
 _WEIGHT_BUFFERS = 2
 
 
@@ -99,7 +96,7 @@ class BackwardOption(Option):
     @property
     def weights_tile(self) -> OperandTile:
         """Of the crossing product, whose terms are the held lines."""
-        return OperandTile(self.problem.dtype, self.tiling.steps, self.tiling.lines, False, _WIDTH)
+        return OperandTile(self.problem.dtype, self.tiling.steps, self.tiling.lines, False, WIDTH)
 
     @property
     def feeds_and_sinks(self) -> list[Part]:
@@ -190,7 +187,7 @@ def _feeds(of: Pass, tiling: Tiling, prelude: list[Step], target: Target) -> dic
     feeds, starts = {}, {of.line: 0, of.step: 0}
     for number, operand in enumerate(of.operands):
         rows = tiling.lines if operand.line is of.line else tiling.steps
-        tile = OperandTile(of.dtype, rows, round_up(operand.size, PANEL), True, _WIDTH)
+        tile = OperandTile(of.dtype, rows, round_up(operand.size, PANEL), True, WIDTH)
         request = TileRequest(
             name=f"operand{number}",
             issuers=(Issuer.THREAD if tiling.on_wgmma else Issuer.BLOCK,),
@@ -208,14 +205,9 @@ def _feeds(of: Pass, tiling: Tiling, prelude: list[Step], target: Target) -> dic
 def plan_pass(of: Pass, tiling: Tiling, crossing_sums: Tensor | None, target: Target) -> BackwardOption:
     import os
     prelude: list[Step] = []
-    widest = max((store.target.dtype.bytes for product in of.held for store in product.result.stores), default=1)
-    piece = math.gcd(_WIDTH // widest, PANEL, *(product.operand.size for product in of.held))
-    epilogues = []
-    for number, product in enumerate(of.held):
-        stores, staged = with_fast_math(product.result.stores), piece if tiling.on_wgmma else 0
-        rows, columns = (of.line,), (product.operand.column,)
-        epilogue = plan_epilogue(stores, rows, columns, None, staged, target.facts, prefix=f"held{number}_")
-        epilogues.append((product, epilogue))
+    piece = piece_columns(of.held)
+    staged = piece if tiling.on_wgmma else 0
+    epilogues = [(each, epilogue_of(each, of.line, staged, f"held{n}_", target)) for n, each in enumerate(of.held)]
     extents = [*(index.extent for index in (of.step, of.member)), target.facts.count([*of.batch, of.line])]
     extents += [index.extent for index in (*of.batch, of.line)]
     option = BackwardOption(
@@ -238,6 +230,7 @@ def plan_pass(of: Pass, tiling: Tiling, crossing_sums: Tensor | None, target: Ta
     shared.add("held", BYTE, sum(feed.stage_bytes for feed in option.feeds_on(of.line)), alignment=1024)
     shared.add("stages", BYTE, tiling.stages, option.stage_bytes, alignment=1024)
     shared.add("weights", BYTE, _WEIGHT_BUFFERS * bool(of.crossing), option.weights_tile.bytes, alignment=1024)
+    shared.add("parts", BYTE, 32768 * (os.environ.get("ADD") == "3"), alignment=128)
     for variable in of.step_values:
         shared.add(variable.name, CType.of(variable.dtype), tiling.stages, tiling.steps)
     shared.add("ranges", INT, tiling.lines, 2)

@@ -75,6 +75,7 @@ class Matmul:
     facts: Facts  # as they stand inside a kernel
     limits: tuple[Expr, Expr] | None = None  # each batch's first term, and the one after its last
     assumes: Expr = make.TRUE  # of the sizes
+    is_chained: bool = False  # the results need only the total of the sums, so all run into the first one's registers
 
     def races(self, store: Statement, name: str) -> bool:
         return races(store, name, self.stores)
@@ -83,6 +84,10 @@ class Matmul:
     def needs(self) -> Expr:
         are_short = (make.apply(Op.AT_MOST, s.depth, s.most_terms) for s in self.sums if s.most_terms)
         return make.conjunction([self.assumes, *are_short])
+
+    @property
+    def accumulators(self) -> tuple[Sum, ...]:
+        return self.sums[:1] if self.is_chained else self.sums
 
     @property
     def has_grouped_columns(self) -> bool:
@@ -114,10 +119,11 @@ class Matmul:
 
     @property
     def usual_depth(self) -> Expr:
-        """Of the first sum, for estimates. Batches with limits are taken to share its terms out."""
+        """Of the first accumulator, for estimates. Batches with limits are taken to share its terms out."""
         free = self.limits[0].free | self.limits[1].free if self.limits else frozenset()
         sharers = [index.extent for index in self.batch if index.name in free]
-        depth = self.sums[0].depth
+        chain = self.sums if self.is_chained else self.sums[:1]
+        depth = make.combine(Op.ADD, (total.depth for total in chain[1:]), chain[0].depth)
         return make.ceil_divide(depth, make.apply(Op.MAX, make.product(sharers), 1)) if sharers else depth
 
     def swapped(self) -> "Matmul":

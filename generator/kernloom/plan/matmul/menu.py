@@ -15,6 +15,7 @@ from kernloom.plan.feeds.gathered_tile import GatheredTile
 from kernloom.plan.matmul import match as matmul
 from kernloom.plan.matmul.match import GROUP_SIZES, Matmul
 from kernloom.plan.matmul.option import MatmulOption
+from kernloom.plan.matmul.pairing import widened
 from kernloom.plan.matmul.slices import in_slices
 from kernloom.plan.matmul.tiling import KEYS, natural_depth, on_warps, plan_tiling
 from kernloom.plan.model import Misfit, Target
@@ -67,9 +68,9 @@ def _block_values(option: MatmulOption) -> int:
 
 
 def _hopper_menu(problem: Matmul) -> Iterator[Schedule]:
-    depth, share = natural_depth(problem), 1 << (len(problem.sums) - 1).bit_length()
+    depth, share = natural_depth(problem), 1 << (len(problem.accumulators) - 1).bit_length()
     promotes = any(total.block or total.a.dtype in FP8 for total in problem.sums)
-    plain = share == 1 and not promotes and not problem.group
+    plain = len(problem.sums) == 1 and not promotes and not problem.group
     any_width = plain and problem.sums[0].b.k_major  # a transposed operand is fast only in multiples of 64
     is_brief = sum(map(instructions, walk(*(store.value for store in problem.results)))) <= _LONGEST_BRIEF_EPILOGUE
 
@@ -100,7 +101,7 @@ def _hopper_menu(problem: Matmul) -> Iterator[Schedule]:
 def _portable_menu(problem: Matmul) -> Iterator[Schedule]:
     depth = natural_depth(problem)
     for rows, columns in ((128, 128), (64, 64), (16, 64)):
-        yield Schedule(tile=(rows, max(16, columns >> (len(problem.sums) - 1).bit_length()), depth))
+        yield Schedule(tile=(rows, max(16, columns >> (len(problem.accumulators) - 1).bit_length()), depth))
 
 
 def _tilings_for_each_group_size(problem: Matmul, target: Target) -> Iterator[Option]:
@@ -198,7 +199,8 @@ class MatmulProblem:
 
 
 def match(stores: list[Statement], target: Target) -> MatmulProblem:
-    problem = matmul.match(stores, target)
+    # An author's tile is of the rows and columns as they stand.
+    problem = widened(matmul.match(stores, target), may_turn=not target.has_schedules)
     is_reduced = problem.folds or problem.reduced_size
     if (problem.is_converted or is_reduced) and not next(_tilings(problem, target), None):
         raise Misfit("no tile suits both its operands and its epilogue")

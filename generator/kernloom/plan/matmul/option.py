@@ -102,6 +102,11 @@ class MatmulOption(Option):
         return [feed for phase in self.phases for feed in phase.feeds]
 
     @property
+    def holding_phases(self) -> list[Phase]:
+        """Those with accumulators of their own. The others add to the first one's."""
+        return self.phases[:1] if self.problem.is_chained else self.phases
+
+    @property
     def feeds_and_sinks(self) -> list[Part]:
         return [*self.feeds, *self.epilogue.sinks]
 

@@ -55,7 +55,7 @@ def plan_warps(option: MatmulOption, schedule: Schedule, target: Target) -> None
     rows, columns, _ = option.tile
     if columns % 16 or any(feed.tile.width < 32 for phase in option.phases for feed in (phase.a, *phase.b)):
         raise schedule.refuse("tile", f"with `instruction: mma`, the tile's n must be a multiple of 16, not {columns}")
-    copies = len(option.problem.sums) + any(phase.promotes for phase in option.phases) * max(
+    copies = len(option.problem.accumulators) + any(phase.promotes for phase in option.phases) * max(
         len(p.sums) for p in option.phases
     )
     layouts = [
@@ -99,7 +99,7 @@ def plan_warpgroups(option: MatmulOption, schedule: Schedule, target: Target, ma
         )
         raise schedule.refuse("threads", message)
     option.threads, option.slabs = 128 * (option.warpgroups + 1), rows // 64 // sharing
-    totals = option.slabs * columns * sum(total.result.dtype.bytes for total in option.problem.sums) // 8
+    totals = option.slabs * columns * sum(total.result.dtype.bytes for total in option.problem.accumulators) // 8
     registers = totals + max(phase.mma.registers * phase.promotes for phase in option.phases)
     limit = _MAX_ACCUMULATORS[option.warpgroups]
     if registers > limit or (option.warpgroups == 3 and any(phase.mma.n > 192 for phase in option.phases)):

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from kernloom.hardware.dtypes import DType
 from kernloom.language import make
 from kernloom.language.kinds import Form
-from kernloom.language.tree import Expr, Statement, Tensor
+from kernloom.language.tree import Expr, Statement, Tensor, find
 from kernloom.plan.lanes import MAX_VECTOR_BYTES, Write
 from kernloom.plan.option import RowOption
 from kernloom.plan.structs import TEAMS, WALK, Parameter, dividers
 from kernloom.plan.walks import Stream
 
 _VALUES_IN_A_STATE = {"softmax": 2, "moments": 3}
+_MOST_ROW_READS = 4  # each holds a register
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,15 @@ class ReduceOption(RowOption):
         """The vectors that differ from row to row, and that no data picks."""
         vectors = (vector for stage in self.cached for vector in stage if vector.uses(*self.rows))
         return [vector for vector in vectors if all(at.op is Form.INDEX for at in vector.args)]
+
+    @property
+    def row_reads(self) -> list[Expr]:
+        """The same for a whole row. The compiler would load them again after each store, and wait for them."""
+        if not (self.resident and self.uses_results):
+            return []
+        values = [*(write.value for write in self.element_writes), *(rider.reduction.term for rider in self.riders)]
+        of_the_row = (read for read in find(Form.READ, *values) if read.free <= {index.name for index in self.rows})
+        return [read for read in of_the_row if not find(Form.VARIABLE, read)][:_MOST_ROW_READS]
 
     @property
     def least_blocks(self) -> int | None:
