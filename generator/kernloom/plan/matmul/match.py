@@ -135,7 +135,8 @@ class Matmul:
         """Sums that share their left operand run as one wider product; the others follow each other."""
         phases: dict[object, list[Sum]] = {}
         for total in self.sums:
-            key = total.result if total.block else (total.a, total.b.dtype, total.b.k_major, total.result.dtype)
+            is_apart = total.block or self.is_chained
+            key = total.result if is_apart else (total.a, total.b.dtype, total.b.k_major, total.result.dtype)
             phases.setdefault(key, []).append(total)
         return list(phases.values())
 

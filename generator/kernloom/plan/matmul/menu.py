@@ -89,10 +89,13 @@ def _hopper_menu(problem: Matmul) -> Iterator[Schedule]:
     yield tiling(128, 256, cluster=(1, 2) if problem.group else (2, 1))
     if any_width and is_brief:
         yield tiling(256, 176, cluster=(1, 2))
-    if any_width:
+    if any_width or (plain and not is_brief):
         gathers = any(total.a.gather or total.b.gather for total in problem.sums)
         has_spare_registers = not gathers and not any(store.scatters for store in problem.stores)
         yield Schedule(tile=(128, 192 if has_spare_registers else 128, depth), pingpong=True)
+        yield Schedule(tile=(128, 128, depth), pingpong=True)  # TRIAL
+        yield Schedule(tile=(128, 128, depth), pingpong=True, cluster=(Text('2', Schedule().at), Text('1', Schedule().at)))  # TRIAL
+        yield Schedule(tile=(128, 192, depth), pingpong=True, cluster=(Text('2', Schedule().at), Text('1', Schedule().at)))  # TRIAL
     if not problem.group and problem.sums[0].a.k_major:
         swapped = _FINE_SWAPPED if plain and is_brief and not problem.batch else _COARSE_SWAPPED
         yield from (tiling(*shape, swap=True) for shape in swapped)

@@ -209,7 +209,7 @@ class MatmulOption(Option):
             **({"spare_warps": self.spare_warps, "scale_bytes": self.scale_bytes} if self.spare_warps else {}),
             "producer_registers": producer,
             "consumer_registers": consumer,
-            "inbox_bytes": self.total_bytes(self.phases),
+            "inbox_bytes": self.total_bytes(self.holding_phases),
             "pieces": self.tile[1] // self.epilogue.piece_columns,
             **self.epilogue.settings(self.buffers),
             "pingpong": self.pingpong,
