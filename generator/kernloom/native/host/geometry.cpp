@@ -1,6 +1,5 @@
 #include <kernloom/host/geometry.h>
 
-#include <cstdlib>
 namespace kernloom::host {
 
 int power_of_two_from(i64 count, int most) {
@@ -66,9 +65,9 @@ QueryTiles one_tile_a_block(const Device& device, i64 heads, i64 row_tiles, bool
   return {u32(heads), u32(row_tiles), u32(smaller(heads, section)), 0};
 }
 
-QueryTiles held_tiles(const Device& device, i64 heads, i64 row_tiles, bool lengths_differ) {
-  const char* knob = getenv("SEC");
-  const i64 section = lengths_differ ? ceil_div<i64>((knob ? atoi(knob) : 2) * device.multiprocessors, larger<i64>(row_tiles, 1)) : 1;
+QueryTiles held_tiles(const Device& device, i64 heads, i64 members, i64 row_tiles, bool lengths_differ) {
+  const int waves = members > 2 ? 1 : 2;  // two even out the lengths, but the rows of many members would not stay in L2
+  const i64 section = lengths_differ ? ceil_div<i64>(waves * device.multiprocessors, larger<i64>(row_tiles, 1)) : 1;
   return {u32(heads), u32(row_tiles), u32(smaller(heads, section)), 0};
 }
 

@@ -36,7 +36,7 @@ ReduceGeometry streamed_rows(const Device& device, i64 rows, i64 chunks, bool do
 
 QueryTiles query_tiles(i64 heads, i64 group, i64 queries, int tile_rows, i64 bytes_of_a_head, bool lengths_differ);
 QueryTiles one_tile_a_block(const Device& device, i64 heads, i64 row_tiles, bool lengths_differ);
-QueryTiles held_tiles(const Device& device, i64 heads, i64 row_tiles, bool lengths_differ);
+QueryTiles held_tiles(const Device& device, i64 heads, i64 members, i64 row_tiles, bool lengths_differ);
 
 // The parts to split the keys in, so that few row tiles still fill the device.
 int key_splits(const Device& device, i64 tiles, i64 key_blocks, int blocks_per_multiprocessor);

@@ -1,6 +1,5 @@
 """Which launches compute attention's gradients."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -30,7 +29,7 @@ def _tilings(of: Pass, target: Target) -> list[Tiling]:
     """Those that fit, the fastest first."""
     gathers = any(access.uses(of.line) and access.uses(of.step) for access in accesses(*of.terms))
     steps = (64,) if gathers or of.tallies else (128, 64)
-    tilings = [Tiling("wgmma", 128, n, stages) for n in steps for stages in (int(os.environ.get("STAGES", 3)), 2) if target.arch.hopper]
+    tilings = [Tiling("wgmma", 128, n, stages) for n in steps for stages in (3, 2) if target.arch.hopper]
     tilings += [Tiling("mma", 64, n, 2) for n in (64, 32, 16) if not of.crossing]
     return [
         tiling
@@ -57,7 +56,7 @@ def _bundles(products: Sequence[Product]) -> list[list[Product]]:
 
 def _in_one_pass(backward: Backward, bundles: list[list[Product]], target: Target) -> Pass | None:
     """That works out each score once, at the price of adding one product's sums in memory."""
-    if len(bundles) != 2 or len(bundles[1]) != 1 or os.environ.get("TWO"):
+    if len(bundles) != 2 or len(bundles[1]) != 1:
         return None
     held, (crossing,) = bundles
     if crossing.sharing or crossing.operand.line is held[0].operand.line:

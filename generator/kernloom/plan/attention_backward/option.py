@@ -71,7 +71,6 @@ class BackwardOption(Option):
     epilogues: list[tuple[Product, Epilogue]]
     piece_columns: int
     crossing_sums: Tensor | None
-    knobs: dict
 
     def mma(self, columns: int) -> Mma:
         n = columns if self.tiling.on_wgmma else 8
@@ -203,7 +202,6 @@ def _feeds(of: Pass, tiling: Tiling, prelude: list[Step], target: Target) -> dic
 
 
 def plan_pass(of: Pass, tiling: Tiling, crossing_sums: Tensor | None, target: Target) -> BackwardOption:
-    import os
     prelude: list[Step] = []
     piece = piece_columns(of.held)
     staged = piece if tiling.on_wgmma else 0
@@ -224,13 +222,11 @@ def plan_pass(of: Pass, tiling: Tiling, crossing_sums: Tensor | None, target: Ta
         epilogues=epilogues,
         piece_columns=piece,
         crossing_sums=crossing_sums,
-        knobs=dict(os.environ),
     )
     shared = option.shared
     shared.add("held", BYTE, sum(feed.stage_bytes for feed in option.feeds_on(of.line)), alignment=1024)
     shared.add("stages", BYTE, tiling.stages, option.stage_bytes, alignment=1024)
     shared.add("weights", BYTE, _WEIGHT_BUFFERS * bool(of.crossing), option.weights_tile.bytes, alignment=1024)
-    shared.add("parts", BYTE, 32768 * (os.environ.get("ADD") == "3"), alignment=128)
     for variable in of.step_values:
         shared.add(variable.name, CType.of(variable.dtype), tiling.stages, tiling.steps)
     shared.add("ranges", INT, tiling.lines, 2)

@@ -8,7 +8,7 @@ from kernloom.faults import SpecError
 from kernloom.hardware.mma import FP8
 from kernloom.language import make
 from kernloom.language.kinds import Form, Op
-from kernloom.language.tree import Expr, Statement, walk
+from kernloom.language.tree import Expr, Statement, find, walk
 from kernloom.plan.costs import instructions
 from kernloom.plan.feeds.feed import Feed
 from kernloom.plan.feeds.gathered_tile import GatheredTile
@@ -67,6 +67,12 @@ def _block_values(option: MatmulOption) -> int:
     return max(sum(helper.stage_bytes for helper in phase.a.helpers) for phase in option.phases) // 4
 
 
+def _matrices_in_epilogue(problem: Matmul) -> int:
+    """With many, only a second tile's products can hide it."""
+    reads = find(Form.READ, *(store.value for store in problem.results))
+    return len(problem.results) + sum(read.uses(*problem.rows) and read.uses(*problem.columns) for read in reads)
+
+
 def _hopper_menu(problem: Matmul) -> Iterator[Schedule]:
     depth, share = natural_depth(problem), 1 << (len(problem.accumulators) - 1).bit_length()
     promotes = any(total.block or total.a.dtype in FP8 for total in problem.sums)
@@ -89,13 +95,12 @@ def _hopper_menu(problem: Matmul) -> Iterator[Schedule]:
     yield tiling(128, 256, cluster=(1, 2) if problem.group else (2, 1))
     if any_width and is_brief:
         yield tiling(256, 176, cluster=(1, 2))
-    if any_width or (plain and not is_brief):
-        gathers = any(total.a.gather or total.b.gather for total in problem.sums)
-        has_spare_registers = not gathers and not any(store.scatters for store in problem.stores)
-        yield Schedule(tile=(128, 192 if has_spare_registers else 128, depth), pingpong=True)
-        yield Schedule(tile=(128, 128, depth), pingpong=True)  # TRIAL
-        yield Schedule(tile=(128, 128, depth), pingpong=True, cluster=(Text('2', Schedule().at), Text('1', Schedule().at)))  # TRIAL
-        yield Schedule(tile=(128, 192, depth), pingpong=True, cluster=(Text('2', Schedule().at), Text('1', Schedule().at)))  # TRIAL
+    gathers = any(total.a.gather or total.b.gather for total in problem.sums)
+    in_turns = 128 if gathers or any(store.scatters for store in problem.stores) else 192  # as registers allow
+    if any_width:
+        yield Schedule(tile=(128, in_turns, depth), pingpong=True)
+    if not (promotes or problem.group) and _matrices_in_epilogue(problem) > 2:
+        yield replace(tiling(128, in_turns, cluster=(2, 1)), pingpong=True, defer=None)
     if not problem.group and problem.sums[0].a.k_major:
         swapped = _FINE_SWAPPED if plain and is_brief and not problem.batch else _COARSE_SWAPPED
         yield from (tiling(*shape, swap=True) for shape in swapped)
