@@ -41,6 +41,8 @@ def is_a_few_taps(body: Expr, bound: tuple[Expr, ...]) -> bool:
         return False
     reads = [access for access in accesses(body) if access.uses(*bound)]
     shifted = any(s.uses(*bound) and s.free - {i.name for i in bound} for read in reads for s in read.args)
+    if len(reads) == 2 and reads[0].args[-1] is reads[1].args[-1] and reads[0].free != reads[1].free and terms % 8 == 0:
+        shifted = shifted and not reads[0].args[-1].uses(*bound)  # or else a dot product of two heads within rows
     widest = max(reads, key=lambda read: len(read.free), default=None)
     along_rows = widest is not None and widest.args[-1].uses(*bound)
     return (shifted and terms < _MOST_TAPS) or (terms <= 8 and not along_rows)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from kernloom.hardware.dtypes import F32, DType
 from kernloom.language import make
 from kernloom.language.kinds import Form, Op, Reducer
+from kernloom.language.show import show
 from kernloom.language.tree import (
     Expr,
     Statement,
@@ -54,6 +55,12 @@ class PlainAttention:
 
 def read_of(statement: Statement) -> Expr:
     return make.read(statement.target, statement.indices)
+
+
+def with_value(statement: Statement, value: Expr) -> Statement:
+    """And with the text that `explain` shows for it."""
+    target = make.read(statement.target, statement.subscripts)
+    return replace(statement, value=value, text=f"{show(target)} = {show(value, depth=10)}")
 
 
 def _recognised(candidate: Candidate, graph: Graph, tape: Tape, target: Target) -> Attention:
@@ -123,7 +130,7 @@ def _restated(found: Attention, tape: Tape) -> tuple[PlainAttention, list[Statem
     weighted = _statement(f"{stem}_weighted", space, summed(read_of(weights), v, key), tape)
     in_one_pass = replace(weighted, value=summed(node(Form.SOFTMAX, F32, read_of(score), key), v, key))
     known = {WEIGHTED: read_of(weighted), LSE: read_of(logsumexp)}
-    results = [replace(store, value=replace_nodes(store.value, known)) for store in found.exact_results]
+    results = [with_value(store, replace_nodes(store.value, known)) for store in found.exact_results]
     return PlainAttention(dot, score, logsumexp, weights, weighted, in_one_pass, found.dtype, found.channel), results
 
 

@@ -9,7 +9,6 @@ from kernloom.hardware.dtypes import U8
 from kernloom.language import make
 from kernloom.language.kinds import Form
 from kernloom.language.program import Program, check_kernel
-from kernloom.language.show import show
 from kernloom.language.signature import Signature, read_signature
 from kernloom.language.syntax import parse
 from kernloom.language.tree import Expr, Statement, Tensor, find, rewrite, with_tensors, without_dead
@@ -20,6 +19,7 @@ from kernloom.plan.gradients.attention import (
     given_result,
     read_of,
     with_plain_attentions,
+    with_value,
     without_masked_rows,
 )
 from kernloom.plan.gradients.reverse import Reverse
@@ -126,7 +126,7 @@ class _Derivation:
             tape.write(tensors[gradient_name(name)], reverse.axes_of(tensor), reverse.gradient(tensor))
         results = {each.weighted.target: given_result(each.weighted, forward, tape) for each in self.attentions}
         computed = (statement for statement in tape.statements if statement.target.role is not Role.INPUT)
-        return [_with_value(each, result) if (result := results.get(each.target)) else each for each in computed]
+        return [with_value(each, result) if (result := results.get(each.target)) else each for each in computed]
 
     def _forward(self) -> Program:
         """It keeps the author's statements wherever it can, since the planner knows their spellings."""
@@ -141,7 +141,7 @@ class _Derivation:
 
         saved = saved_as(self.chosen, Role.OUTPUT, self.names)
         stores = [
-            _with_value(replace(restated[source], target=target), rewrite(read_of(restated[source]), spelt_out))
+            with_value(replace(restated[source], target=target), rewrite(read_of(restated[source]), spelt_out))
             for source, target in saved.items()
         ]
         return replace(
@@ -163,7 +163,3 @@ class _Derivation:
             origin=self.original,
             forward=self._forward(),
         )
-
-
-def _with_value(statement: Statement, value: Expr) -> Statement:
-    return replace(statement, value=value, text=f"{show(read_of(statement))} = {show(value, depth=10)}")

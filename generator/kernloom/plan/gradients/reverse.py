@@ -165,14 +165,14 @@ class Reverse:
             name = self.tape.fresh(f"{gradient_name(tensor.name)}_scattered")
             self.accumulators[tensor] = Tensor(name, read.dtype, tensor.shape, Role.UPDATE)
             terms.append(make.read(self.accumulators[tensor], axes))
-        self._scatter(self.accumulators[tensor], read.args, share)
+        self._scatter(self.accumulators[tensor], read.args, share, sums_first=not scatters)
 
-    def _scatter(self, accumulator: Tensor, subscripts: Sequence[Expr], share: Share) -> None:
-        """What goes to one place is summed first."""
+    def _scatter(self, accumulator: Tensor, subscripts: Sequence[Expr], share: Share, sums_first: bool) -> None:
+        """With `sums_first`, what goes to one place is summed before it is added."""
         needed = list(subscripts)
         outer: list[Span] = []
         for span in reversed(share.spans):
-            if any(expr.uses(span.counter) for expr in needed):
+            if not sums_first or any(expr.uses(span.counter) for expr in needed):
                 outer.insert(0, span)
                 needed += [span.count] if span.count else []
         ranged = [span for span in outer if span.count]

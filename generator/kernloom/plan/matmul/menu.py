@@ -96,11 +96,11 @@ def _hopper_menu(problem: Matmul) -> Iterator[Schedule]:
     if any_width and is_brief:
         yield tiling(256, 176, cluster=(1, 2))
     gathers = any(total.a.gather or total.b.gather for total in problem.sums)
-    in_turns = 128 if gathers or any(store.scatters for store in problem.stores) else 192  # as registers allow
+    is_tight = gathers or any(store.scatters for store in problem.stores)  # of registers
     if any_width:
-        yield Schedule(tile=(128, in_turns, depth), pingpong=True)
+        yield Schedule(tile=(128, 128 if is_tight else 192, depth), pingpong=True)
     if not (promotes or problem.group) and _matrices_in_epilogue(problem) > 2:
-        yield replace(tiling(128, in_turns, cluster=(2, 1)), pingpong=True, defer=None)
+        yield replace(tiling(128, 128 if is_tight and not problem.folds else 192, cluster=(2, 1)), pingpong=True, defer=None)
     if not problem.group and problem.sums[0].a.k_major:
         swapped = _FINE_SWAPPED if plain and is_brief and not problem.batch else _COARSE_SWAPPED
         yield from (tiling(*shape, swap=True) for shape in swapped)
