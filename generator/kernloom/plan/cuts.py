@@ -12,7 +12,7 @@ from kernloom.plan.attention_backward import candidates as backward
 from kernloom.plan.attention_backward.menu import FAMILY as BACKWARD
 from kernloom.plan.costs import CLEAR_GAIN, slowdown
 from kernloom.plan.families import Launch
-from kernloom.plan.graph import Graph
+from kernloom.plan.graph import Graph, reads_of
 from kernloom.plan.grouping import Grouping, fit_whole
 from kernloom.plan.matmul.folding import folded
 from kernloom.plan.matmul.groups import in_groups
@@ -77,6 +77,9 @@ def with_folds(cut: Cut, target: Target) -> list[Launch]:
     for tensor, own in list(cut.stored_products(target)):
         graph = cut.graph
         readers = [each for each in graph.run_of(graph.readers[tensor]) if each.target not in own]
+        others = {read for each in readers if each.value.bound for read in reads_of(each)} - {tensor}
+        if target.is_backward and any(other.shape == tensor.shape for other in others):
+            continue  # a gradient is stored all the same, and the epilogue would wait for the other's tiles
         with suppress(Misfit):
             found = folded(graph.statements[graph.writer[tensor]], readers, target)
             statements = [new for old in graph.statements for new in found.replacements.get(old.target, [old])]

@@ -5,9 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from kernloom.language.kinds import Form, Op
+from kernloom.language.tree import find
 from kernloom.plan.convolution.match import forward_convolution
 from kernloom.plan.costs import CLEAR_GAIN, MOST_INSTRUCTIONS, slowdown
 from kernloom.plan.families import HEAVIEST_FIRST, Launch, fit
+from kernloom.plan.fusion import tensors_read
 from kernloom.plan.graph import Graph, in_order, reached
 from kernloom.plan.model import Misfit, Target
 from kernloom.plan.products import quiet_product_of
@@ -141,10 +143,22 @@ class Grouping:
             return "one launch would take too long to compile"
         if joined.family == "attention" and self._feeds_attention(parts):
             return "attention takes only an elementwise epilogue"
+        if joined.family == "matmul" and any(self._only_strays_into(part, parts) for part in parts):
+            return "a product's epilogue would wait for reads that it does not need"
         between = [other for part in parts for other in self._needs(part) if other not in parts]
         if any(other in parts for other in reached(between, self._needs)):
             return "another launch must run between them"
         return None
+
+    def _only_strays_into(self, part: _Group, parts: list[_Group]) -> bool:
+        """It is a map that needs nothing of the others, and is faster alone."""
+        if part.family != "map" or any(other in parts for other in self._needs(part)):
+            return False
+        is_needed = any(part in self._needs(other) for other in parts)
+        reads = find(Form.READ, *(store.value for store in part.launch.problem.stores))
+        shifts = any(at.op is not Form.INDEX and at.free for read in reads for at in read.args)
+        is_shared = tensors_read(part.launch.run) <= tensors_read(s for p in parts if p is not part for s in p.launch.run)
+        return not is_needed and (shifts or (self.target.is_backward and not is_shared))
 
     def _split(self, group: _Group) -> None:
         """Each step of a long chain may have looked cheap, while each pass now computes the chain again."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from kernloom.hardware.dtypes import BF16, F16
 from kernloom.language import make
-from kernloom.language.kinds import Form, Reducer
+from kernloom.language.kinds import Form, Op, Reducer
 from kernloom.language.tree import Expr, Statement, Tensor, accesses, find, free_indices, walk
 from kernloom.plan.costs import (
     CLEAR_GAIN,
@@ -122,8 +122,11 @@ class Inlining:
         is_shared = self.products_of[name] > 1 or (self.is_backward and name in self.in_operands and len(readers) > 1)
         if is_shared and definition.value.op is not Form.READ:
             return True  # as a gradient does, it enters two products, each of which would store it in its own layout
-        if name in self.in_sums and _only_narrows_a_sum(definition):
+        is_shifted = any(at.op is not Form.INDEX for each in readers for read in each.reads for at in read.args)
+        if (name in self.in_sums or is_shifted) and _only_narrows_a_sum(definition):
             return True  # the sum would be stored in its place
+        if self.is_backward and len(readers) > 1 and _adds_up_sums(definition):
+            return True  # or each of them would
         copies = max((reader.copies for reader in readers), default=0)
         if copies > 1 and copies * code_size([definition]) > MOST_INSTRUCTIONS:
             return True
@@ -135,6 +138,11 @@ def _only_narrows_a_sum(definition: Statement) -> bool:
     source = definition.value.body if definition.value.op is Form.CAST else definition.value
     is_stored = source.op is Form.READ and source.tensor.role is Role.INTERMEDIATE and source.args == definition.indices
     return is_stored and definition.target.dtype.bits < source.tensor.dtype.bits
+
+
+def _adds_up_sums(definition: Statement) -> bool:
+    reads = (term for term in make.terms_of(Op.ADD, definition.value) if term.op is Form.READ)
+    return sum(read.tensor.role is Role.INTERMEDIATE and read.free == definition.value.free for read in reads) > 1
 
 
 def _times(definition: Statement, readers: Sequence[_Reader], sizes: Sizes) -> tuple[float, float]:

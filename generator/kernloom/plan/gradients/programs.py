@@ -23,7 +23,7 @@ from kernloom.plan.gradients.attention import (
     without_masked_rows,
 )
 from kernloom.plan.gradients.reverse import Reverse
-from kernloom.plan.gradients.saving import chosen_for_saving, reading_saved, saved_as, saved_bytes
+from kernloom.plan.gradients.saving import chosen_for_saving, reading_saved, saved_as, saved_bytes, stand_ins
 from kernloom.plan.gradients.tape import NoGradient, Tape
 from kernloom.plan.lowering import inlined
 from kernloom.plan.model import Target
@@ -140,14 +140,17 @@ class _Derivation:
             return rewrite(inlined(restated[expr.tensor], expr.args, self.tape.facts), spelt_out) if is_added else expr
 
         saved = saved_as(self.chosen, Role.OUTPUT, self.names)
-        stores = [
-            with_value(replace(restated[source], target=target), rewrite(read_of(restated[source]), spelt_out))
+        stores = {
+            target: with_value(replace(restated[source], target=target), rewrite(read_of(restated[source]), spelt_out))
             for source, target in saved.items()
-        ]
+        }
+        alike = stand_ins(self.simplified, saved)
+        in_order = [stores[alike[each.target]] if each.target in alike else each for each in statements]
+        once = {each.target: each for each in (*in_order, *stores.values())}
         return replace(
             self.original,
             tensors=self.original.tensors | {SAVED: _SAVED},
-            statements=tuple(without_dead([*statements, *stores])),
+            statements=tuple(reading_saved(list(once.values()), alike)),
             saved=tuple(saved.values()),
         )
 
@@ -158,7 +161,7 @@ class _Derivation:
         return replace(
             self.original,
             tensors=self.tensors,
-            statements=tuple(reading_saved(self.derived, saved)),
+            statements=tuple(reading_saved(self.derived, saved | stand_ins(self.simplified, saved))),
             saved=tuple(saved.values()),
             origin=self.original,
             forward=self._forward(),

@@ -98,7 +98,8 @@ class Reverse:
         tape, weighted, logsumexp, weights = self.tape, attention.weighted, attention.logsumexp, attention.weights
         tape.source, delta = weights, None
         if weighted.target in self.terms:
-            rounded = make.cast(self._seed_of(weighted), attention.dtype)
+            name = f"{gradient_name(weighted.target.name)}_{attention.dtype}"
+            rounded = tape.kept(make.cast(self._seed_of(weighted), attention.dtype), name, weighted.indices)
             delta = summed(make.apply(Op.MULTIPLY, rounded, read_of(weighted)), [Span(attention.channel)])
         if logsumexp.target in self.terms:
             own = self._seed_of(logsumexp)

@@ -90,6 +90,21 @@ def saved_as(chosen: dict[Tensor, DType], role: Role, names: Sequence[str]) -> d
     }
 
 
+def stand_ins(statements: Sequence[Statement], saved: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+    """The intermediates that only round a value as it is saved, each with the saved tensor."""
+    copies, found = dict(saved), {}
+    for statement in (each for each in statements if each.target.role is Role.INTERMEDIATE):
+        value = statement.value
+        read = value.body if value.op is Form.CAST else value
+        if read.op is not Form.READ or read.tensor not in copies or read.args != statement.subscripts:
+            continue
+        if statement.target.shape == read.tensor.shape and value is read:
+            copies[statement.target] = copies[read.tensor]
+        elif statement.target.shape == read.tensor.shape and value.cast_to is copies[read.tensor].dtype:
+            found[statement.target] = copies[read.tensor]
+    return found
+
+
 def reading_saved(statements: Sequence[Statement], saved: dict[Tensor, Tensor]) -> list[Statement]:
     kept = (statement for statement in statements if statement.target not in saved)
     return without_dead([statement.changed(lambda expr: with_tensors(expr, saved)) for statement in kept])
