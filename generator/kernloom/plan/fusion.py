@@ -165,9 +165,18 @@ def approximated(
     return [done[root] for root in roots]
 
 
+def _before_rounding(store: Statement, stores: Sequence[Statement]) -> Expr:
+    """The store rounds it anyway, and two values at a time."""
+    value, dtype = store.value, store.target.dtype
+    is_rounded_twice = value.op is Form.CAST and value.cast_to is dtype and dtype.is_float and dtype.bits == 16
+    if not is_rounded_twice or value.body.dtype is not F32 or store.adds:
+        return value
+    return value if any(value in expr.args for expr in walk(*expressions_of(stores))) else value.body
+
+
 def with_fast_math(stores: Sequence[Statement], in_sums: bool = False) -> tuple[Statement, ...]:
     exact = expressions_of(store for store in stores if not _is_narrow(store.target.dtype))
-    values = approximated([store.value for store in stores], exact, in_sums=in_sums)
+    values = approximated([_before_rounding(store, stores) for store in stores], exact, in_sums=in_sums)
     return tuple(replace(store, value=value) for store, value in zip(stores, values, strict=True))
 
 

@@ -40,8 +40,8 @@ template <class T> KL_DEVICE Vector<T, 2> load_pair(const Window& window, Outer 
 }
 
 // The same for a warp's 16 rows of 4 * Pairs columns, in the order of an accumulator.
-template <class T, int Pairs>
-KL_DEVICE void load_pairs(Vector<T, 2> (&pairs)[Pairs], const Window& window, Outer outer, i32 row, i32 column) {
+template <int Pairs, class T>
+KL_DEVICE void load_pairs(Vector<T, 2>* pairs, const Window& window, Outer outer, i32 row, i32 column) {
   row += lane_index() / 4, column += lane_index() % 4 * 2;
   const u8* starts[2];
   i32 columns_left[2];

@@ -102,6 +102,10 @@ class MatmulOption(Option):
         return [feed for phase in self.phases for feed in phase.feeds]
 
     @property
+    def loads_pieces(self) -> bool:
+        return self.pingpong and len(self.epilogue.tiles) > 1 and not self.epilogue.groups.passes
+
+    @property
     def holding_phases(self) -> list[Phase]:
         """Those with accumulators of their own. The others add to the first one's."""
         return self.phases[:1] if self.problem.is_chained else self.phases
@@ -130,7 +134,7 @@ class MatmulOption(Option):
     @property
     def read_operations(self) -> int:
         """What the epilogue's reads cost for each element, as measured in arithmetic operations."""
-        return 100 * self.epilogue.stray_reads + (8 if self.preloads else 36) * len(self.epilogue.tiles)
+        return 100 * self.epilogue.stray_reads + (8 if self.preloads or self.loads_pieces else 36) * len(self.epilogue.tiles)
 
     @property
     def has_turns(self) -> bool:

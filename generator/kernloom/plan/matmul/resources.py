@@ -110,7 +110,7 @@ def plan_warpgroups(option: MatmulOption, schedule: Schedule, target: Target, ma
         raise schedule.refuse("tile mma", message, "use a smaller tile")
     spare = min(limit, _MAX_WITH_EXTRAS) - registers
     held = _plan_defer(option, schedule, registers, spare)
-    piece = math.gcd(columns, 32 if option.defer else 64)
+    piece = math.gcd(columns, 32 if option.defer or option.loads_pieces else 64)
     option.epilogue = epilogue_for(option.problem, schedule, piece, target, columns)
     loaded = _plan_preload(option, schedule, spare)
     _plan_splits(option, schedule, may_split and registers + max(held, loaded) < _MAX_WITH_EXTRAS)
