@@ -33,7 +33,12 @@ import torch
 from method import Graph, Result, argument_sets, duel
 
 HERE = Path(__file__).parent
-OTHER_BUILDS = {"portable", "convolution", "scans", "gradients"}  # families that the examples' own library does not serve
+OTHER_BUILDS = {
+    "portable",
+    "convolution",
+    "scans",
+    "gradients",
+}  # families that the examples' own library does not serve
 OTHER_KERNELS = {  # that a contest calls too
     "packed_attention": {"batched": "attention"},
     "trained_attention_backward": {"forward": "trained_attention_forward"},

@@ -13,7 +13,8 @@ _BODY_ERROR = re.compile(
 )
 _BODY_MENTION = re.compile(r'body (\w+) (\d+)(?:"|:(\d+)|\((\d+))')
 
-_TRADED_BYTES, _FEW_REGISTERS = 32, 64  # ptxas spills a few words by choice, to fit more blocks
+_TRADED_BYTES, _FEW_REGISTERS = 64, 64  # ptxas spills a few words by choice, to fit more blocks
+_HIDDEN_BYTES = 1024  # in an epilogue that runs under the other warpgroup's products
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ def usage_of(log: str) -> dict[str, Usage]:
 def warnings_in(log: str, place: str) -> list[str]:
     warnings = []
     for kernel, usage in usage_of(log).items():
-        if usage.spilled_bytes > _TRADED_BYTES * (usage.registers <= _FEW_REGISTERS):
+        traded = _TRADED_BYTES * (usage.registers <= _FEW_REGISTERS)
+        if usage.spilled_bytes > (_HIDDEN_BYTES if "_pingpong_cluster" in kernel else traded):
             warnings.append(
                 f"{place}: warning: {kernel} runs out of registers and spills {usage.spilled_bytes} bytes,"
                 " which slows it; try a smaller tile or unroll"

@@ -26,7 +26,18 @@ from kernloom.plan.scan import problem as scan_family
 from kernloom.plan.sort import problem as sort_family
 from kernloom.spec.model import Role, Schedule
 
-HEAVIEST_FIRST = (backward_menu.FAMILY, "attention", "convolution", "matmul", "sort", "recurrence", "scan", "ranges", "reduce", "map")
+HEAVIEST_FIRST = (
+    backward_menu.FAMILY,
+    "attention",
+    "convolution",
+    "matmul",
+    "sort",
+    "recurrence",
+    "scan",
+    "ranges",
+    "reduce",
+    "map",
+)
 # The statements that a family takes beside pointwise ones. The families that are not here take reductions.
 _FORMS = {
     "sort": {Form.SORT},
@@ -41,7 +52,12 @@ _TITLES = {
     Form.SORT: "a sort",
     Form.RECURRENCE: "a recurrence",
 }
-_WITH_OWN_ESTIMATES = (convolution_menu.ConvolutionProblem, gradient.GradientProblem, ReduceProblem, backward_menu.BackwardProblem)
+_WITH_OWN_ESTIMATES = (
+    convolution_menu.ConvolutionProblem,
+    gradient.GradientProblem,
+    ReduceProblem,
+    backward_menu.BackwardProblem,
+)
 _LONGER_IF_ROLLED = 8  # a convolution does not unroll what is long
 
 

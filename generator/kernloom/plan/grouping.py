@@ -157,7 +157,9 @@ class Grouping:
         is_needed = any(part in self._needs(other) for other in parts)
         reads = find(Form.READ, *(store.value for store in part.launch.problem.stores))
         shifts = any(at.op is not Form.INDEX and at.free for read in reads for at in read.args)
-        is_shared = tensors_read(part.launch.run) <= tensors_read(s for p in parts if p is not part for s in p.launch.run)
+        is_shared = tensors_read(part.launch.run) <= tensors_read(
+            s for p in parts if p is not part for s in p.launch.run
+        )
         return not is_needed and (shifts or (self.target.is_backward and not is_shared))
 
     def _split(self, group: _Group) -> None:

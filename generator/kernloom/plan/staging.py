@@ -11,6 +11,7 @@ from kernloom.language.tree import (
     Expr,
     Statement,
     Tensor,
+    accesses,
     free_indices,
     replace_nodes,
     substitute,
@@ -83,7 +84,9 @@ def _staged(statement: Statement, product: Product, stored: dict[object, Expr], 
         if (key := (operand, dtype, groups, product.depth)) not in stored:
             own = [index for index in statement.indices if index in product.own_indices(side)]
             batch = [index for index in free_indices(operand) if index not in own and index not in product.depth]
-            order = [*batch, *product.depth, *own] if product.limits else [*batch, *own, *product.depth]
+            lies_across = all(read.args[-1:] == tuple(own[-1:]) for read in accesses(operand)) and dtype.bits == 16
+            is_turned = product.limits or (target.is_backward and lies_across and not (product.scales or product.group))
+            order = [*batch, *product.depth, *own] if is_turned else [*batch, *own, *product.depth]
             name = f"{statement.target.name.removesuffix('_sum')}_operand"
             pickers = {GROUP: groups} if groups else {}
             storing, read = stored_operand(operand, dtype, order, pickers, name, target, kept=product.depth)

@@ -41,6 +41,9 @@ ReduceGeometry streamed_rows(const Device& device, i64 rows, i64 chunks, bool do
   // A little more than one wave of blocks ends with the device nearly empty, and a thread needs turns to repay its merging.
   const bool overfills = down_columns ? rows * size > capacity : rows * size >= 2 * capacity;
   if (overfills && size > members && size * spacing >= 256 && !limits.rereads) size /= 2;
+  if (const i64 turns = ceil_div<i64>(most_members, size); !down_columns && size > 64 && turns <= 4 && rows >= 8 * device.multiprocessors) {
+    size = int(ceil_div(most_members, 32 * turns)) * 32;  // or the last turn would be nearly empty
+  }
   const int threads = limits.threads ? limits.threads : size * spacing <= 32 ? smaller(256, limits.max_threads) : size * spacing;
   if (size * spacing > 32) size = threads / spacing;
   const i64 row_blocks = ceil_div<i64>(rows, threads / size);

@@ -60,7 +60,12 @@ class FinishingOption(Option):
 
     @property
     def settings(self) -> Settings:
-        return {"threads": self.threads, **self.epilogue.settings(_BUFFERS), "piece_columns": self.piece_columns, **super().settings}
+        return {
+            "threads": self.threads,
+            **self.epilogue.settings(_BUFFERS),
+            "piece_columns": self.piece_columns,
+            **super().settings,
+        }
 
     @property
     def own_parameters(self) -> list[Parameter]:

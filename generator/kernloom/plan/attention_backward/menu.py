@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kernloom.hardware.dtypes import F32
 from kernloom.language import make
-from kernloom.language.kinds import Op
-from kernloom.language.tree import Expr, Statement, Tensor, accesses, replace_nodes
+from kernloom.language.tree import Statement, Tensor, accesses, replace_nodes
 from kernloom.plan.attention_backward import match as backward_family
 from kernloom.plan.attention_backward.finishing import plan_finishing, sums_for
 from kernloom.plan.attention_backward.model import Backward, Product, Result
@@ -17,8 +15,7 @@ from kernloom.plan.fusion import races, tensors_read
 from kernloom.plan.map import match as map_family
 from kernloom.plan.model import Misfit, Target
 from kernloom.plan.option import Option, Step
-from kernloom.plan.structs import round_up
-from kernloom.spec.model import Role, Schedule
+from kernloom.spec.model import Schedule
 
 FAMILY = "attention backward"
 _HELD_REGISTERS = 128

@@ -44,7 +44,9 @@ def _given(root: Expr, known: set[Expr]) -> Expr:
         if expr.op is not Form.SELECT:
             return expr
         condition, then, otherwise = expr.args
-        return otherwise if rest_of(negated(condition)) is make.TRUE else make.select(rest_of(condition), then, otherwise)
+        return (
+            otherwise if rest_of(negated(condition)) is make.TRUE else make.select(rest_of(condition), then, otherwise)
+        )
 
     return rewrite(root, rule)
 

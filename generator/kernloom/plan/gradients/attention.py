@@ -78,7 +78,10 @@ def _recognised(candidate: Candidate, graph: Graph, tape: Tape, target: Target) 
     def with_known_types(expr: Expr) -> Expr:
         return make.cast(expr, narrow[expr.tensor]) if expr.op is Form.READ and expr.tensor in narrow else expr
 
-    run = [each.changed(lambda root: rewrite(root, with_known_types)) for each in graph.run_of({*candidate.nodes, *operands})]
+    run = [
+        each.changed(lambda root: rewrite(root, with_known_types))
+        for each in graph.run_of({*candidate.nodes, *operands})
+    ]
     return match(fuse(run, graph.read_outside(candidate.nodes), tape.facts), target, tape.fresh("j"))
 
 

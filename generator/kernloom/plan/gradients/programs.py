@@ -11,7 +11,7 @@ from kernloom.language.kinds import Form
 from kernloom.language.program import Program, check_kernel
 from kernloom.language.signature import Signature, read_signature
 from kernloom.language.syntax import parse
-from kernloom.language.tree import Expr, Statement, Tensor, find, rewrite, with_tensors, without_dead
+from kernloom.language.tree import Expr, Statement, Tensor, find, rewrite, with_tensors
 from kernloom.plan.costs import Sizes
 from kernloom.plan.fusion import expressions_of
 from kernloom.plan.gradients.attention import (
@@ -89,7 +89,9 @@ class _Derivation:
         tape = self.tape = _tape_for(replace(program, tensors=self.tensors))
         self.written = _without_clashes(replace(program, tensors=self.tensors), tape)
         for tape.source in self.written:
-            tape.write(tape.source.target, tape.source.indices, tape.simplified(tape.source.value), tape.source.subscripts)
+            tape.write(
+                tape.source.target, tape.source.indices, tape.simplified(tape.source.value), tape.source.subscripts
+            )
         saves = all(schedule.kind != "cuda" for schedule in origin.schedules)  # a hand-written body would not
         self.attentions: list[PlainAttention] = []
         if saves:

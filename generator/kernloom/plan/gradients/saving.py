@@ -38,7 +38,9 @@ def _pays_to_save(product: Statement, sizes: Sequence[Sizes], tape: Tape) -> boo
 def _is_a_statistic(statement: Statement, sizes: Sequence[Sizes]) -> bool:
     """It is small beside what it reads."""
     largest = [max((elements(tensor, each) for tensor in reads_of(statement)), default=0) for each in sizes]
-    return all(_FEWEST_TERMS * elements(statement.target, each) <= most for each, most in zip(sizes, largest, strict=True))
+    return all(
+        _FEWEST_TERMS * elements(statement.target, each) <= most for each, most in zip(sizes, largest, strict=True)
+    )
 
 
 def chosen_for_saving(

@@ -25,7 +25,7 @@ from kernloom.spec.model import Schedule
 KEYS = "threads vector unroll"
 _MAX_PRIVATE_BINS = 8192
 _SPREAD, _SHORTEST_RUN = 4, 4
-_MANY_READS, _SHORT_AXIS = 8, 8
+_MANY_READS, _MANY_AXES, _SHORT_AXIS = 8, 3, 8
 _STRIP_BYTES, _CACHED_BYTES = 1024, 16 << 20
 _COSTLY_ROW = 16  # instructions that a row's elements share, from which vectors are spread too
 _LONGEST_SPREAD = 600  # instructions for an element
@@ -72,6 +72,7 @@ class MapProblem:
         flat = [option for option in self._flat(width, target) if option.width > 1 or not boxes]
         if boxes and not any(len(option.indices) == 1 for option in flat):
             flat += self._as_one_run(width, target)
+        vectors = [*self._with_flat_rows(width, target), *vectors] if len(vectors) == 1 else vectors
         return [*vectors, *flat, *for_ragged_rows(self.stores, self.indices, width, target), *one_by_one, scalar]
 
     def _looping(self, width: int, schedule: Schedule, target: Target) -> MapOption:
@@ -164,6 +165,15 @@ class MapProblem:
             is_costly = sum(map(instructions, shared)) >= _COSTLY_ROW
             options.insert(0, (is_costly and flat._spread(vectors, target)) or vectors)
         return [merger.option(option, self.stores) for option in options]
+
+    def _with_flat_rows(self, width: int, target: Target) -> list[MapOption]:
+        """With many axes before the last, a vector's place would cost more than its arithmetic."""
+        merger = merger_of(self.indices[:-1], [], self.stores, target.facts)
+        if not merger or len(merger.run) < _MANY_AXES or width == 1:
+            return []
+        flat = MapProblem(tuple(map(merger.statement, self.stores)), merger.indices(self.indices))
+        option = flat._looping(width, Schedule(), target)
+        return [replace(merger.option(option, self.stores), name=f"{option.name}_flat_rows")]
 
     def _as_one_run(self, width: int, target: Target) -> list[MapOption]:
         """Dense tensors of any shape keep their vectors. What is broadcast is gathered for each element."""

@@ -79,6 +79,7 @@ def _hopper_menu(problem: Matmul) -> Iterator[Schedule]:
     plain = len(problem.sums) == 1 and not promotes and not problem.group
     any_width = plain and problem.sums[0].b.k_major  # a transposed operand is fast only in multiples of 64
     is_brief = sum(map(instructions, walk(*(store.value for store in problem.results)))) <= _LONGEST_BRIEF_EPILOGUE
+    is_brief &= _matrices_in_epilogue(problem) <= 3
 
     def tiling(rows: int, columns: int, cluster: tuple[int, int] = (1, 1), swap: bool = False) -> Schedule:
         deep = rows + columns <= 128 or columns <= 32
@@ -100,7 +101,9 @@ def _hopper_menu(problem: Matmul) -> Iterator[Schedule]:
     if any_width:
         yield Schedule(tile=(128, 128 if is_tight else 192, depth), pingpong=True)
     if not (promotes or problem.group) and _matrices_in_epilogue(problem) > 2:
-        yield replace(tiling(128, 128 if is_tight and not problem.folds else 192, cluster=(2, 1)), pingpong=True, defer=None)
+        yield replace(
+            tiling(128, 128 if is_tight and not problem.folds else 192, cluster=(2, 1)), pingpong=True, defer=None
+        )
     if not problem.group and problem.sums[0].a.k_major:
         swapped = _FINE_SWAPPED if plain and is_brief and not problem.batch else _COARSE_SWAPPED
         yield from (tiling(*shape, swap=True) for shape in swapped)

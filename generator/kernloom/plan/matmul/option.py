@@ -134,7 +134,9 @@ class MatmulOption(Option):
     @property
     def read_operations(self) -> int:
         """What the epilogue's reads cost for each element, as measured in arithmetic operations."""
-        return 100 * self.epilogue.stray_reads + (8 if self.preloads or self.loads_pieces else 36) * len(self.epilogue.tiles)
+        return 100 * self.epilogue.stray_reads + (8 if self.preloads or self.loads_pieces else 36) * len(
+            self.epilogue.tiles
+        )
 
     @property
     def has_turns(self) -> bool:
