@@ -37,7 +37,7 @@ class Dot:
 
 @dataclass(frozen=True)
 class Sharing:
-    """A sum also runs over `size` neighbouring heads. Those are all of them, unless there is an index of the `group`."""
+    """A sum also runs over `size` neighbouring heads: all of them, unless there is an index of the `group`."""
 
     head: Expr
     size: Expr

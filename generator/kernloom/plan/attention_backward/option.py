@@ -83,7 +83,7 @@ class BackwardOption(Option):
 
     @property
     def crossing_piece(self) -> Piece | None:
-        return self.problem.crossing and piece_of(self.problem.crossing, self.tiling.steps)
+        return piece_of(self.problem.crossing, self.tiling.steps) if self.problem.crossing else None
 
     def feeds_on(self, line: Expr) -> list[TileFeed]:
         return [feed for operand, feed in self.feeds.items() if operand.line is line]
@@ -148,7 +148,7 @@ class BackwardOption(Option):
 
     def described(self) -> Iterator[str]:
         of, tiling = self.problem, self.tiling
-        yield f"holds {tiling.lines} of {of.line.name}, and takes {of.step.name} in {tiling.stages} stages of {tiling.steps}"
+        yield f"holds {tiling.lines} lines of the scores, and steps in {tiling.stages} stages of {tiling.steps}"
         if of.steps.low or of.steps.high:
             yield "skips the blocks that the mask hides"
         if of.crossing or of.tallies:

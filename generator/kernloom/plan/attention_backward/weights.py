@@ -79,7 +79,7 @@ def with_scale_folded(weight: Expr) -> Expr:
         is_sum = factor.op in (Op.ADD, Op.SUBTRACT) and factor.dtype is F32
         if shared and is_sum and factor.args[0].op is Form.VARIABLE and not find(Form.VARIABLE, factor.args[1]):
             scale = make.product(shared, F32)
-            own[position] = make.apply(factor.op, *(make.apply(Op.MULTIPLY, term, scale) for term in factor.args))
+            own[position] = make.apply(factor.builtin, *(make.apply(Op.MULTIPLY, term, scale) for term in factor.args))
             return make.product(own, F32)
     return weight
 

@@ -92,7 +92,7 @@ def _statement(name: str, indices: Sequence[Expr], value: Expr, tape: Tape) -> S
 
 
 def _as_rows(operand: Expr, name: str, found: Attention, tape: Tape) -> Expr:
-    """The gradient of a plain read is a product that the fused kernel takes. What is behind it is outside that kernel."""
+    """The fused kernel gives the gradient of a plain read. What is behind that is left to other launches."""
     shared = [each for each in find(Op.FLOOR_DIVIDE, operand) if each.args == (found.head, found.group)]
     read = operand.body if operand.op is Form.CAST else operand
     if read.op is Form.READ and all(
@@ -100,7 +100,7 @@ def _as_rows(operand: Expr, name: str, found: Attention, tape: Tape) -> Expr:
         for at, extent in zip(read.args, read.tensor.shape, strict=True)
     ):
         return operand
-    groups = {each: tape.index("group", _count_of_groups(*each.args, tape)) for each in shared}
+    groups = {each: tape.index("group", _count_of_groups(each.args[0], each.args[1], tape)) for each in shared}
     value = replace_nodes(operand, groups)
     indices = free_indices(value)
     rows = _statement(name, indices, make.cast(value, found.dtype), tape)

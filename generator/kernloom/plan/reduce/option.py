@@ -110,7 +110,7 @@ class ReduceOption(RowOption):
         """That must fit a multiprocessor together. If ptxas is left to choose, it may spill for more."""
         if self.walked and len(self.passes) == 1 and len(self.tensors) + len(self.element_writes) <= 4:
             return 2
-        kept = self.unroll * sum(map(len, (*self.cached, *self.held)))
+        kept = self.unroll * (sum(map(len, self.cached)) + sum(map(len, self.held)))
         if self.row_reads and kept <= 8 and self.threads <= 512 and self.width > 1 and not (self.riders or self.skew):
             return 2  # or ptxas would give up the second block, for a few registers more
         return 1 if self.width == 1 or self.riders else None

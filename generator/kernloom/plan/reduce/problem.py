@@ -307,7 +307,9 @@ class ReduceProblem:
         is_costly = resident and saved_by_keeping(stages, self.rows) > 0
         held = held_values(stages) if is_costly else [[] for _ in stages]
         # What depends on a result is left to the compiler to carry over.
-        keeps_values = is_costly and saved_by_keeping(stages, self.rows, held=sum(held, [])) > 0
+        keeps_values = (
+            is_costly and saved_by_keeping(stages, self.rows, held=[value for values in held for value in values]) > 0
+        )
         option = ReduceOption(
             family="reduce",
             template="reduce/rows",
