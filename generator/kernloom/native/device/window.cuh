@@ -40,7 +40,7 @@ template <class T> KL_DEVICE Vector<T, 2> load_pair(const Window& window, Outer 
 }
 
 // The same for a warp's 16 rows of 4 * Pairs columns, in the order of an accumulator.
-template <int Pairs, class T>
+template <int Pairs, bool Ahead = false, class T>
 KL_DEVICE void load_pairs(Vector<T, 2>* pairs, const Window& window, Outer outer, i32 row, i32 column) {
   row += lane_index() / 4, column += lane_index() % 4 * 2;
   const u8* starts[2];
@@ -51,7 +51,8 @@ KL_DEVICE void load_pairs(Vector<T, 2>* pairs, const Window& window, Outer outer
   }
   KL_UNROLL for (int j = 0; j < Pairs; ++j) {
     pairs[j] = {};
-    if (j / 2 * 8 < columns_left[j % 2]) pairs[j] = load_global<Vector<T, 2>>(starts[j % 2] + j / 2 * 8 * sizeof(T));
+    const u8* const from = starts[j % 2] + j / 2 * 8 * sizeof(T);
+    if (j / 2 * 8 < columns_left[j % 2]) pairs[j] = Ahead ? load_global_ahead<Vector<T, 2>>(from) : load_global<Vector<T, 2>>(from);
   }
 }
 

@@ -12,6 +12,17 @@ template <class T> KL_DEVICE T load_global(const void* from) {
   return bit_cast<T>(bits);
 }
 
+// The same, where the rest of its 256 bytes will soon be wanted from L2.
+template <class T> KL_DEVICE T load_global_ahead(const void* from) {
+  if constexpr (sizeof(T) != 4) {
+    return load_global<T>(from);
+  } else {
+    u32 word;
+    asm volatile("ld.global.L2::256B.b32 %0, [%1];" : "=r"(word) : "l"(from));
+    return bit_cast<T>(word);
+  }
+}
+
 // An element of 1, 2 or 4 bytes, or zero. A predicate, not a branch, so that many can be in flight.
 template <int Bytes> KL_DEVICE u32 load_global_if(const void* from, bool exists) {
   u32 bits = 0;

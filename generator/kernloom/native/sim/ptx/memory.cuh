@@ -8,6 +8,8 @@ template <class T> T load_global(const void* from) {
   return *static_cast<T*>(sim::global(from, sizeof(T), sim::Use::read, sizeof(T)));
 }
 
+template <class T> T load_global_ahead(const void* from) { return load_global<T>(from); }
+
 template <int Bytes> u32 load_global_if(const void* from, bool exists) { return exists ? load_global<Unsigned<Bytes>>(from) : 0; }
 
 inline void load_words_if(u32 (&words)[4], const void* from, bool exists) {
