@@ -1,5 +1,6 @@
 """The kernels that `backward` adds."""
 
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +23,7 @@ from support import (
     on_both_targets,
     plans_of,
     run,
+    scratch_of,
     spec_of,
 )
 
@@ -193,10 +195,49 @@ def test_c_may_leave_out_gradients(tmp_path):
     assert run(tmp_path / "train") == "2.5 1.5 1"
 
 
+def saved_by(plan):
+    return [(tensor.dtype.name, tensor.rank) for tensor in plan.programs[0].saved]
+
+
+def test_a_norm_saves_its_statistic():
+    compute = "y[m, n] = x[m, n] * rsqrt(mean(x[m, c] ** 2 for c in range(N)) + 1e-6)"
+    assert saved_by(backward_of("x: bf16[M, N]", "y: bf16[M, N]", compute)) == [("f32", 1)]
+
+
+def test_a_cross_entropy_holds_its_logits_in_16_bits():
+    plans = plans_of(TESTS.parent / "examples/training/model.yaml")
+    assert saved_by(plans["loss_backward"]) == [("bf16", 2)]
+    assert [each for each in scratch_of(plans["loss_backward"]) if "M, V" in each] == ["bf16[M, V]"]
+
+
+def test_a_short_product_is_computed_again():
+    compute = "y[m, n] = tanh(sum(x[m, k] * w[n, k] for k in range(32)))"
+    assert saved_by(backward_of("x: bf16[M, 32]; w: bf16[N, 32]", "y: bf16[M, N]", compute)) == []
+
+
+def test_a_layer_stores_no_product_both_rounded_and_whole():
+    plan = plans_of(TESTS.parent / "examples/llama/training.yaml")["attention_layer_forward"]
+    assert sorted(saved_by(plan)) == [*[("bf16", 3)] * 4, ("f32", 1), ("f32", 2)]
+    assert [each for each in scratch_of(plan) if "f32" in each] == []
+
+
+@pytest.mark.thorough
+@on_both_targets
+def test_a_transformer_learns_as_pytorchs_does(target):
+    pytest.importorskip("torch")
+    sizes = ["--steps", "8", "--batch", "2", "--length", "24", "--width", "64", "--depth", "1"]
+    hidden = {"CUDA_VISIBLE_DEVICES": ""} if target == "sim" else {}
+    table = run(sys.executable, TESTS.parent / "examples/training/train.py", *sizes, **hidden)
+    _, ours, theirs = np.loadtxt(table[table.index("step ") :].splitlines()[1:9]).T
+    np.testing.assert_allclose(ours, theirs, rtol=2e-3)
+    assert ours[-1] < ours[0] - 0.3
+
+
 def test_explain_shows_the_derived_statements():
     text = kernloom("explain", SPEC, "--kernel", "gated_backward", "--all")
     assert "nothing is saved, and these statements are derived:" in text
     assert "d_u[" in text
+    assert "bytes are saved (saved_" in kernloom("explain", SPEC, "--kernel", "norm_backward", "--all")
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,13 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from kernloom.build.loading import library_of
+from kernloom.tools.cases import Case
 from support import (
     SPECS,
     TESTS,
     assert_passes,
+    assert_right,
     built,
     fault_in,
     kernel_names,
@@ -12,6 +15,7 @@ from support import (
     launches,
     on_both_targets,
     plans_of,
+    root_of,
     spec_of,
 )
 
@@ -112,3 +116,24 @@ def test_a_schedule_for_every_size_leaves_one_tiling_to_fall_back_on():
 
     assert built_in_tilings("{tile: [64, 64, 64]}") == 1
     assert built_in_tilings("{when: M < 64, tile: [64, 64, 64]}") > 10
+
+
+@pytest.mark.parametrize(("total", "is_chained"), [("s[m, n] + t[m, n]", True), ("s[m, n] + t[m, n] + s[m, n]", False)])
+def test_sums_share_their_registers_only_if_each_is_added_once(total, is_chained):
+    sums = "s[m, n] = sum(a[k, m] * x[k, n] for k in range(K)); t[m, n] = sum(b[k, m] * z[k, n] for k in range(K))"
+    inputs = "a: bf16[K, M]; b: bf16[K, M]; x: bf16[K, N]; z: bf16[K, N]"
+    options = root_of(
+        plans_of(spec_of(kernel_text(inputs, "y: f32[M, N]", f"{sums}; y[m, n] = {total}")))["k"]
+    ).all_options()
+    assert {option.problem.is_chained for option in options if option.family == "matmul"} == {is_chained}
+
+
+@on_both_targets
+def test_sums_that_share_their_right_operand_run_as_one(target):
+    compute = "s[m, n] = sum(a[k, m] * x[k, n] for k in range(K)); t[m, n] = sum(b[k, m] * x[k, n] for k in range(K))"
+    path = spec_of(kernel_text("a: bf16[K, M]; b: bf16[K, M]; x: bf16[K, N]", "s: bf16[M, N]; t: f32[M, N]", compute))
+    plan = plans_of(path)["k"]
+    (variant,) = next(iter(plan.variants.values()))
+    assert len(variant.launched[0].phases) == 1
+    kernel = library_of(built(path, target)).kernels["k"]
+    assert_right(plan, kernel, Case({"K": 72, "M": 136, "N": 200}, "dense", variant.launched[0]))

@@ -259,3 +259,19 @@ kernels:
     compute: |
       best[m] = argmax(sum(x[m, k] * w[n, k] for k in range(K)) for n in range(N))
     schedule: {tile: [64, 64, 64]}
+
+  added_up:
+    inputs: {a: "bf16[M, K]", b: "bf16[K, N]", c: "f16[M, L]", d: "f16[N, L]", bias: "f32[N]"}
+    outputs: {y: "bf16[M, N]"}
+    compute: |
+      y[m, n] = relu(bias[n] + sum(a[m, k] * b[k, n] for k in range(K)) + sum(c[m, l] * d[n, l] for l in range(L)))
+    schedule: {tile: [64, 256, 64], split_k: 2}
+
+  gradient_of_a_gate:
+    inputs: {dy: "bf16[M, C]", w: "bf16[C, F]", gate: "bf16[M, F]", up: "f32[M, F]"}
+    outputs: {d_up: "bf16[M, F]", d_gate: "bf16[F, M]"}
+    compute: |
+      d[m, f] = sum(dy[m, c] * w[c, f] for c in range(C))
+      d_up[m, f] = bf16(d[m, f] * silu(gate[m, f]))
+      d_gate[f, m] = d[m, f] * up[m, f]
+    schedule: {tile: [128, 128, 64], pingpong: true, cluster: [2, 1]}

@@ -27,6 +27,7 @@ from kernloom.plan.map.option import MapOption
 from kernloom.plan.matmul.option import MatmulOption
 from kernloom.plan.model import KernelPlan
 from kernloom.plan.option import Option, Step
+from kernloom.plan.reduce.apart import ApartOption
 from kernloom.plan.reduce.option import ReduceOption
 from kernloom.plan.sinks.sink import Sink
 from kernloom.plan.sinks.tma_store import TmaStore
@@ -223,7 +224,9 @@ def _step(step: Step, context: Context, usage: Mapping[str, Usage]) -> Iterator[
             yield f"schedule {option.name} ({origin}), {_serves(option)}"
         elif len(step.options) > 1:
             when = make.conjunction([option.when, option.needs])
-            if_fastest = " and the cost model expects it to be the fastest" * bool(option.template)
+            is_apart = isinstance(option, ApartOption)
+            reason = "an input lies across the result" if is_apart else "the cost model expects it to be the fastest"
+            if_fastest = f" and {reason}" * bool(option.template)
             yield "otherwise:" if when is make.TRUE else f"when {show(when)}{if_fastest}:"
         for number, earlier in enumerate(option.prelude, 1):
             yield from (
