@@ -132,6 +132,22 @@ KERNELS = {
     "quotients": kernel_text(
         "x: i64[N]; D: size", "y: i64[N]; z: i64[N]", "y[n] = x[n] // D; z[n] = x[n] % D", "quotients"
     ),
+    "labelled": kernel_text(
+        "x: bf16[M, N]; label: i64[M]; scale: f32[M]",
+        "y: bf16[M, N]",
+        "y[m, n] = bf16(scale[m] * (softmax(x[m, n], over=n) - (1 if n == label[m] else 0)))",
+        "labelled",
+    ),
+    "held": kernel_text(
+        "x: bf16[M, N]; seed: u64",
+        "kept: bf16[M, N]; y: bf16[M, N]",
+        "kept[m, n] = tanh(x[m, n]) * (uniform(seed, m * N + n) > 0.1);"
+        "y[m, n] = kept[m, n] * rsqrt(mean(kept[m, c] ** 2 for c in range(N)) + 1)",
+        "held",
+    ),
+    "many_axes": kernel_text(
+        "x: f32[A, B, C, D]; w: f32[D]", "y: f32[A, B, C, D]", "y[a, b, c, d] = x[a, b, c, d] * w[d]", "many_axes"
+    ),
 }
 SPEC = KERNELS.values()
 
@@ -164,6 +180,19 @@ def test_the_rows_of_a_dense_plane_run_on_into_each_other():
         wanted = x.astype(np.float32) - x.astype(np.float32).mean((2, 3), keepdims=True)
         np.testing.assert_allclose(kernels.planes(x, gain).astype(np.float32), wanted, atol=0.02)
         assert last_schedule(kernels).endswith("x8_flat") == is_flat
+
+
+def test_the_leading_axes_of_a_map_are_taken_as_one():
+    kernels, x = built(spec_of(*SPEC)), np.arange(192, dtype=np.float32).reshape(2, 3, 4, 8)
+    np.testing.assert_array_equal(kernels.many_axes(x, x[0, 0, 0]), x * x[0, 0, 0])
+    assert last_schedule(kernels).endswith("_flat_rows")
+
+
+@on_both_targets
+def test_a_label_picks_one_lane_or_none(target):
+    x, labels = np.zeros((5, 64), "bfloat16"), np.array([0, 13, 63, 13 + 2**32, -(2**63)])
+    y = built(spec_of(*SPEC), target).labelled(x, labels, np.ones(5, np.float32))
+    assert np.argwhere(y < 0).tolist() == [[0, 0], [1, 13], [2, 63]]
 
 
 def test_strided_reads_are_vectors():
