@@ -131,7 +131,7 @@ def test_other_gathers_are_scattered(value):
 def test_the_gradients_of_a_product_stay_on_the_tensor_cores():
     compute = "y[m, n] = silu(sum(x[m, k] * w[n, k] for k in range(K)))"
     plan = backward_of("x: bf16[M, K]; w: bf16[N, K]", "y: bf16[M, N]", compute)
-    assert (launches(plan), plan.notices, fault_of(plan)) == (["matmul"] * 3, (), None)
+    assert (launches(plan), plan.notices, fault_of(plan)) == (["map", "matmul", "matmul"], (), None)
 
 
 def test_the_gradients_of_a_convolution_are_convolutions():

@@ -94,7 +94,7 @@ def test_the_work_of_planning_is_in_proportion_to_the_spec(chain, monkeypatch):
 
 @on_both_targets
 def test_chains_that_reuse_scratch_memory_are_right(target):
-    path = spec_of(kernel_text(*softmaxes(9), name="softmaxes"), kernel_text(*sweeps(8), name="sweeps"))
+    path = spec_of(kernel_text(*softmaxes(20), name="softmaxes"), kernel_text(*sweeps(8), name="sweeps"))
     assert all(len(launches(plan)) > 2 for plan in plans_of(path).values())
     x = np.random.default_rng(0).standard_normal((3, 40), np.float32)
     u, expected = x[0].copy(), x[0]

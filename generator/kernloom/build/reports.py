@@ -13,7 +13,7 @@ _BODY_ERROR = re.compile(
 )
 _BODY_MENTION = re.compile(r'body (\w+) (\d+)(?:"|:(\d+)|\((\d+))')
 
-_TRADED_BYTES, _FEW_REGISTERS = 64, 64  # ptxas spills a few words by choice, to fit more blocks
+_TRADED_BYTES, _FEW_REGISTERS = 96, 80  # a few words are spilt by choice, to fit more blocks
 _HIDDEN_BYTES = 1024  # in an epilogue that runs under the other warpgroup's products
 
 

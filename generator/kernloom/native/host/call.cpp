@@ -218,7 +218,7 @@ bool Call::only_asks_for_saved_bytes(i64 bytes) const {
   return steering_.saved_bytes;
 }
 
-Array Call::next_part_of(const Array& saved, int element_bytes, List<i64> shape) {
+Array Call::next_part_of(const Array& saved, bool is_written, int element_bytes, List<i64> shape) {
   constexpr i64 alignment = 256;  // SAVED_ALIGNMENT in language/program.py
   if (saved.shape[0] && (saved.strides[0] != 1 || uintptr_t(saved.data) % 16)) {
     fail(KERNLOOM_WRONG_VALUE, "saved must be contiguous, and aligned to 16 bytes");
@@ -229,8 +229,16 @@ Array Call::next_part_of(const Array& saved, int element_bytes, List<i64> shape)
     part.shape[axis] = shape.begin()[axis], part.strides[axis] = count;
     count = count_of({count, part.shape[axis]});
   }
-  saved_so_far_ += ceil_div(count_of({count, element_bytes}), alignment) * alignment;
+  const i64 bytes = count_of({count, element_bytes}), padded = ceil_div(bytes, alignment) * alignment;
+  if (is_written) clear_saved(saved, saved_so_far_ + bytes, saved_so_far_ + padded);
+  saved_so_far_ += padded;
   return part;
+}
+
+void Call::clear_rest_of(const Array& saved) { clear_saved(saved, saved_so_far_, saved.shape[0]); }
+
+void Call::clear_saved(const Array& saved, i64 from, i64 to) {
+  if (from < to && !only_counts()) driver::fill_with_zeros(static_cast<u8*>(saved.data) + from, to - from, stream_);
 }
 
 void Call::place_in_scratch(Array& array, Scratch kind) {

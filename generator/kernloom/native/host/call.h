@@ -142,7 +142,9 @@ class Call {
   // A gradient that the caller left out gets scratch memory, which is zeros if it is read.
   void stand_in(int index, int element_bytes, List<i64> shape);
   // The tensors that a forward kernel saves lie dense, one after the other.
-  Array next_part_of(const Array& saved, int element_bytes, List<i64> shape);
+  Array next_part_of(const Array& saved, bool is_written, int element_bytes, List<i64> shape);
+  // What no part covers is made zero, so that the same call gives the same bytes.
+  void clear_rest_of(const Array& saved);
   void copy(const Array& to, const Array& from);
 
   // Arguments go as they are, so each must have exactly the layout of the kernel's parameter.
@@ -152,6 +154,7 @@ class Call {
   }
 
  private:
+  void clear_saved(const Array& saved, i64 from, i64 to);
   friend class Portions;
   struct Allocation;
   Allocation& allocate(u64 bytes);
