@@ -71,12 +71,19 @@ class Printer:
         self.compact: Compact | None = None
         self.divisors: Mapping[Expr, str] = {}
         self.quotients: Mapping[Expr, str] = {}
+        self.segments: Mapping[Expr, str] = {}
 
     def for_option(self, option: Option) -> "Printer":
         printer = copy.copy(self)
         printer.divisors, printer.quotients = option.divisors, option.quotients
         if option.compact:
             printer.compact, printer.facts = option.compact, option.compact.facts
+        return printer
+
+    def with_segment(self, segment: Expr | None, name: str) -> "Printer":
+        """For a kernel that has searched already."""
+        printer = copy.copy(self)
+        printer.segments = {segment: name} if segment else {}
         return printer
 
     def near(self, tensor: Tensor, subscripts: Sequence[Expr]) -> str | None:
@@ -176,7 +183,7 @@ class Printer:
                 vectors, position = ", ".join(args[:-1]), _bare(args[-1])
                 return f"{vectors}[{position}]" if len(args) == 2 else f"pick({position}, {vectors})"
             case Form.SEGMENT:
-                return f"{local(expr.tensor.name)}.segment({listed})"
+                return self.segments.get(expr) or f"{local(expr.tensor.name)}.segment({listed})"
             case Form.SELECT if self.never_branches and expr.dtype is F32:
                 return f"ptx::select({listed})"
             case Form.SELECT:

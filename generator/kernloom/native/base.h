@@ -176,7 +176,7 @@ struct QueryTiles {
   i32 shift;    // tiles start this far before row 0, so that the partial one is the cheapest
 };
 
-// The rows of attention on mma.sync: each query, with the `group` of heads that share their keys.
+// The rows of attention for few queries: each query, with the `group` of heads that share their keys.
 struct SharedRows {
   u32 count, group;
   QueryTiles order;

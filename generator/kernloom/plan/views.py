@@ -7,7 +7,8 @@ from kernloom.hardware.tensor_map import MAX_RANK
 from kernloom.language import make
 from kernloom.language.algebra import is_size, polynomial
 from kernloom.language.facts import Facts
-from kernloom.language.tree import Expr, Tensor, accesses
+from kernloom.language.kinds import Form, Op
+from kernloom.language.tree import Expr, Tensor, accesses, replace_nodes
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,14 @@ class Gather:
     view: View
 
 
+@dataclass(frozen=True)
+class Pages:
+    """Lines that lie in runs, as in `k[table[b, j // 16], j % 16, d]`. The view is of one run."""
+
+    line: Expr
+    length: Expr
+
+
 def span_of(tensor: Tensor, subscripts: Sequence[Expr], index: Expr, facts: Facts) -> Span | None:
     """The one axis that the index steps along, if it stays inside it."""
     axes = [axis for axis, subscript in enumerate(subscripts) if subscript.uses(index)]
@@ -71,6 +80,20 @@ def view_of(
     if len(spans) < len(found) or 2 + len(outer) > MAX_RANK or tensor.dtype.is_packed or tensor.dtype.bits > 64:
         return None
     return View(tensor, outer, spans[: len(rows)], spans[len(rows) :])
+
+
+def pages_of(read: Expr, line: Expr, column: Expr, facts: Facts) -> tuple[View, Pages] | None:
+    within = next((at for at in read.args if at.op is Op.MODULO and at.args[0] is line and is_size(at.args[1])), None)
+    if within is None:
+        return None
+    length = within.args[1]
+    page, row = make.apply(Op.FLOOR_DIVIDE, line, length), make.index("paged.row", length)
+    subscripts = [row if at is within else at for at in read.args]
+    if any(replace_nodes(at, {page: make.ZERO}).uses(line) for at in subscripts):
+        return None
+    view = view_of(read.tensor, subscripts, [row], [column], facts)
+    has_whole_atoms = length.op is not Form.CONST or length.integer % 8 == 0  # of a swizzle
+    return (view, Pages(line, length)) if view and has_whole_atoms else None
 
 
 def gather_of(read: Expr, own: Sequence[Expr], term: Expr, facts: Facts) -> Gather | None:

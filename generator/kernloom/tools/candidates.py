@@ -8,6 +8,7 @@ from typing import Any
 from kernloom.language.algebra import evaluate
 from kernloom.language.tree import Expr
 from kernloom.plan.attention.option import AttentionOption
+from kernloom.plan.attention.packed import PackedAttention
 from kernloom.plan.map.option import MapOption
 from kernloom.plan.matmul.option import MatmulOption
 from kernloom.plan.matmul.tiling import natural_depth
@@ -68,6 +69,7 @@ def candidates_for(run: Run, multiprocessors: int) -> list[Candidate]:
     """For the kernel's heaviest step. Many break a rule, and are dropped when they are planned."""
     options = [option for option in run.variant.launched if option.schedule is None]
     options = [each for each in options if not (isinstance(each, MatmulOption) and each.problem.is_converted)]
+    options = [each for each in options if not isinstance(each, PackedAttention)]  # which no schedule names
     for family in (AttentionOption, MatmulOption, ReduceOption, MapOption):
         option = next((option for option in options if isinstance(option, family)), None)
         if isinstance(option, AttentionOption):

@@ -14,7 +14,7 @@ from kernloom.language import make
 from kernloom.language.kinds import Op
 from kernloom.language.program import Program
 from kernloom.language.show import show, show_tensor
-from kernloom.plan.attention.mma import MmaAttention
+from kernloom.plan.attention.mma import RowsAttention
 from kernloom.plan.attention.option import AttentionOption
 from kernloom.plan.attention.wgmma import WgmmaAttention
 from kernloom.plan.convolution.option import ConvolutionOption
@@ -123,7 +123,7 @@ def _attention(option: AttentionOption) -> Iterator[str]:
             yield from _operand(feed, option.shared.at(role))
         yield from map(_result, option.epilogue.sinks)
         yield from ["scratch: a tile counter of 4 bytes"] * problem.mask_moves
-    elif isinstance(option, MmaAttention) and option.splits != 1:
+    elif isinstance(option, RowsAttention) and option.splits != 1:
         yield (
             f"scratch: if the keys are split, {4 * (problem.channel.extent.integer + 2)} bytes for each row and part,"
             " which a second launch merges"

@@ -157,6 +157,47 @@ template <int Rows, class End> KL_DEVICE i32 tile_edge(const Tensor<End, 1>& end
   return end - start < 2 * Rows ? row : smaller(start + ceil_div(row - start, Rows) * Rows, end);
 }
 
+struct RequestTile {
+  i32 request;
+  u32 row, row_end;
+};
+
+// Where requests lie end to end, each has tiles of its own. Request b's take the slots from its first row / Rows + b
+// on, which needs no running sum, and leaves some empty. Slots are taken from both ends in turn, so that prefills,
+// which wait for the tensor cores, run beside decodes, which wait for memory.
+template <int Rows, class End> KL_DEVICE RequestTile tile_of_a_request(const Tensor<End, 1>& ends, const SharedRows& rows, u32 turn) {
+  const u32 slot = turn % 2 ? rows.order.row_tiles - 1 - turn / 2 : turn / 2, requests = ends.shape[0];
+  const auto end_of = [&](u32 request) KL_LAMBDA { return u32(integer::clamp<i64>(ends.at(request), 0, rows.count / rows.group)) * rows.group; };
+  u32 request = 0;
+  KL_UNROLL_BY_FOUR for (u32 earlier = lane_index(); earlier < requests; earlier += 32) request += end_of(earlier) / Rows + earlier < slot;
+  KL_UNROLL for (int distance = 1; distance < 32; distance *= 2) request += shuffle_xor(request, distance);
+  const u32 start = request ? end_of(request - 1) : 0, end = request < requests ? end_of(request) : rows.count;
+  const u32 first_slot = start / Rows + request;
+  return {i32(request), slot < first_slot ? end : start + (slot - first_slot) * Rows, end};
+}
+
+// A weight of zero does not hide a NaN. So one warp makes zeros of a landed tile's values from row `seen` on, up to
+// where they are zeros already.
+template <class Feed, int Rows, int Granule> KL_DEVICE void clear_unseen_values(u32 stage, i32 seen) {
+  const int end = smaller(ceil_div(seen, Granule) * Granule, Rows) * Feed::width;
+  KL_ROLLED for (int byte = seen * Feed::width + 16 * lane_index(); byte < end; byte += 512) {
+    KL_UNROLL for (int panel = 0; panel < Feed::columns * Feed::element_bytes / Feed::width; ++panel) {
+      store_shared_words(stage + Feed::start + panel * Feed::panel_bytes + byte, {0, 0, 0, 0});
+    }
+  }
+  fence_async_proxy();
+  sync_warp();
+}
+
+// From eight registers that hold the even channels of 16 and then the odd ones, to pairs of neighbours.
+template <int N> KL_DEVICE void to_pairs_of_channels(f32 (&result)[N]) {
+  KL_UNROLL for (int i = 0; i < N / 4; ++i) {
+    f32 &even = result[i / 2 * 8 + i % 2 * 2 + 1], &odd = result[i / 2 * 8 + i % 2 * 2 + 4];
+    const f32 later = even;
+    even = odd, odd = later;
+  }
+}
+
 struct alignas(16) PaddedOuter : Outer {};
 
 // How a tile's plan starts in shared memory. The end of each query's keys follows, and then their starts if they vary.
@@ -165,6 +206,7 @@ struct PlanHeader {
   PaddedOuter q, k, v;      // the matrix of each operand
   KeyRange seen_by_all[3];  // the queries of each warpgroup
   i32 row_end;              // where sequences are packed
+  i32 key_end;              // where keys lie in pages
 };
 constexpr int plan_header_bytes = 96;
 static_assert(sizeof(PlanHeader) == plan_header_bytes, "plan/attention/wgmma.py leaves this much room");

@@ -65,4 +65,29 @@ template <int Rows, int Bytes, int Padded, int Pitch, int Warps, class RowOf> KL
   }
 }
 
+// One warp's share of the rows, into a tile with a swizzle of 128 bytes.
+template <class Tile, int Share, int Bytes, class RowOf> KL_DEVICE void gather_tile_rows(u32 tile, int warp, RowOf row_of) {
+  const int lane = lane_index(), own_byte = lane % 8 * 16;
+  const void* own = row_of(warp * Share + lane % Share);
+  KL_UNROLL for (int r = 0; r < Share; r += 4) {
+    const u8* row = static_cast<const u8*>(shuffle(own, r + lane / 8));
+    const u32 to = tile + swizzle<128>((warp * Share + r + lane / 8) * 128 + own_byte);
+    KL_UNROLL for (int start = 0; start < Bytes; start += 128) {
+      copy_async_or_zeros(to + start / 128 * Tile::panel_bytes, row + start + own_byte, row && start + own_byte < Bytes);
+    }
+  }
+}
+
+KL_DEVICE u32 every_other_byte(u32 word, int first) { return (word >> 8 * first & 0xff) | (word >> 8 * (first + 1) & 0xff00); }
+
+// The two low bytes, as a pair of 16-bit floats.
+template <class Wide, class Narrow> KL_DEVICE u32 widened(u32 bytes) {
+  if constexpr (same_type<Narrow, e4m3>) {
+    const u32 halves = ptx::e4m3_pair_as_f16(u16(bytes));
+    return same_type<Wide, f16> ? halves : Wide::pack(ptx::widen_f16(u16(halves)), ptx::widen_f16(u16(halves >> 16)));
+  } else {
+    return Wide::pack(f32(bit_cast<Narrow>(u8(bytes))), f32(bit_cast<Narrow>(u8(bytes >> 8))));
+  }
+}
+
 }  // namespace kernloom

@@ -54,22 +54,34 @@ class Mask:
     keys: KeyRange  # that may be seen
     also_seen: Expr  # what is left to test on every key
     seen_if_cut: Expr  # and in blocks that the range cuts, which are all blocks unless `keys.holds`
+    untested_below: Expr | None  # keys from here on count as cut
 
 
 def split_mask(score: Expr, key: Expr, facts: Facts) -> tuple[Expr, Mask]:
     """The score without its mask, and the mask."""
     score, conditions = unmasked(score)
-    keys, always, if_cut = KeyRange(), [], []
+    keys, untested, always, if_cut = KeyRange(), KeyRange(), [], []
     for condition in conditions:
         for term in make.terms_of(Op.AND, condition):
             found = key_range(term, key, facts)
             bounds = found.only_if(found.holds)
             keys &= KeyRange(bounds.low, bounds.high, holds=found.holds if found.exact else make.TRUE)
-            if not found.exact:
+            if not found.exact and (sure := _surely_seen(term, key, facts)):
+                untested &= sure
+                if_cut.append(term)
+            elif not found.exact:
                 always.append(term)
             elif found.holds is not make.TRUE:
                 if_cut.append(term)
-    return score, Mask(keys, make.conjunction(always), make.conjunction(if_cut))
+    return score, Mask(keys, make.conjunction(always), make.conjunction(if_cut), untested.high)
+
+
+def _surely_seen(condition: Expr, key: Expr, facts: Facts) -> KeyRange | None:
+    """Of `j < L - S or tree[…]`, the first keys, which need no test."""
+    ranges = (key_range(each, key, facts) for each in make.terms_of(Op.OR, condition) if each.uses(key))
+    return next(
+        (each for each in ranges if each.exact and each.holds is make.TRUE and each.high and not each.low), None
+    )
 
 
 def unmasked(score: Expr) -> tuple[Expr, list[Expr]]:

@@ -19,6 +19,7 @@ from kernloom.plan.model import Misfit, Target
 DOT, WEIGHTED, LSE = (make.variable(name, F32) for name in ("dot", "weighted", "lse"))
 _TOTAL = make.variable("total", F32)
 MAX_HEAD = 256
+_WIDEST_KEY, _WIDEST_VALUE = 576, 512  # on Hopper, where two warpgroups can share a row's channels
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,12 @@ class Attention:
     facts: Facts  # as they stand inside a kernel
     masked: Expr  # the whole score in terms of DOT, as it was written
     exact_results: tuple[Statement, ...]  # with nothing approximated
+    untested_below: Expr | None  # from this key on, blocks count as cut
+    request: Expr | None = None  # the `segment` of the query that picks its keys. A tile stays within one
+
+    @property
+    def is_wide(self) -> bool:
+        return max(self.depth.extent.integer, self.channel.extent.integer) > MAX_HEAD
 
     @property
     def sharers(self) -> Expr:
@@ -62,7 +69,10 @@ class Attention:
     def cuts_later_blocks(self) -> bool:
         """Whether the mask may cut other blocks of keys than a tile's last."""
         high = self.keys.high
-        return bool(self.keys.low or (high and high.uses(self.query))) or self.keys.holds is not make.TRUE
+        return (
+            bool(self.keys.low or self.untested_below or (high and high.uses(self.query)))
+            or self.keys.holds is not make.TRUE
+        )
 
     @property
     def sequence_ends(self) -> Tensor | None:
@@ -224,11 +234,12 @@ def match(stores: list[Statement], target: Target, key_name: str) -> Attention:
     if dtype is None or summed.dtype is not F32 or dot.dtype is F64:
         types = ", ".join(str(make.stored_type(operand)) for operand in (q, k, v))
         raise slow(f"queries, keys and values must all be bf16 or all f16, but are {types}; cast them")
-    for extent in (depth.extent, channel.extent):
-        if extent.op is not Form.CONST or extent.integer % 8 or not 0 < extent.integer <= MAX_HEAD:
-            raise slow(
-                f"the head size, {show(extent)}, must be fixed by `variants` at a multiple of 8, up to {MAX_HEAD}"
-            )
+    halves_evenly = channel.extent.op is Form.CONST and channel.extent.integer % 128 == 0
+    may_be_wide = target.arch.hopper and halves_evenly and len(summed.free) <= 5 and not target.has_schedules
+    for extent, widest in ((depth.extent, _WIDEST_KEY), (channel.extent, _WIDEST_VALUE)):
+        most = widest if may_be_wide else MAX_HEAD
+        if extent.op is not Form.CONST or extent.integer % 8 or not 0 < extent.integer <= most:
+            raise slow(f"the head size, {show(extent)}, must be fixed by `variants` at a multiple of 8, up to {most}")
     if any(store.scatters or store.target.dtype.is_packed or store.target.dtype.bits > 64 for store in stores):
         raise Misfit("what follows attention cannot scatter, or write 4-bit elements")
     space = next((store.indices for store in stores if set(store.indices) == set(free_indices(summed))), None)
@@ -269,4 +280,25 @@ def match(stores: list[Statement], target: Target, key_name: str) -> Attention:
         facts,
         masked,
         tuple(results),
+        mask.untested_below,
     )
+
+
+def by_requests(problem: Attention) -> Attention | None:
+    """Where `segment(ends, i)` picks the keys, each token is a batch of its own. This takes i as the query."""
+    for segment in find(Form.SEGMENT, problem.k, problem.v):
+        token = segment.args[0]
+        apart = any(replace_nodes(operand, {segment: make.ZERO}).uses(token) for operand in (problem.k, problem.v))
+        if token in problem.batch and not apart:
+            rows = (*problem.batch, *[problem.query] * (problem.query.extent is not make.ONE))
+            batch = tuple(index for index in rows if index is not token)
+            head, group = _shared_heads(batch, problem.k, problem.v, problem.facts)
+            is_whole = problem.query in batch or not any(
+                problem.query in each.indices for each in problem.exact_results
+            )
+            return (
+                replace(problem, batch=batch, query=token, head=head, group=group, request=segment)
+                if is_whole
+                else None
+            )
+    return None

@@ -1,13 +1,15 @@
 """Attention on mma.sync. It can gather its keys row by row, so it also serves decoding and paged caches."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from kernloom.hardware.mma import native_mma
+from kernloom.hardware.dtypes import I8, U8, DType
+from kernloom.hardware.mma import FP8, native_mma
+from kernloom.language import make
 from kernloom.language.tree import Expr, Tensor
 from kernloom.plan.attention.match import Attention
 from kernloom.plan.attention.option import AttentionOption, operands_of, stored_first, tile_of
 from kernloom.plan.epilogue import Epilogue, plain_sinks
-from kernloom.plan.feeds.feed import Issuer
+from kernloom.plan.feeds.feed import Feed, Issuer
 from kernloom.plan.feeds.rows import RowsFeed, RowsRequest
 from kernloom.plan.feeds.table import choose_feed, find_feed
 from kernloom.plan.fusion import expressions_of
@@ -20,25 +22,18 @@ from kernloom.spec.model import Schedule
 
 
 @dataclass(kw_only=True)
-class MmaAttention(AttentionOption):
-    feeds: dict[str, RowsFeed]  # q, k and v
+class RowsAttention(AttentionOption):
+    """A block takes one tile, whose rows are queries with the heads that share their keys."""
+
     epilogue: Epilogue
-    pitch: int  # of a row in shared memory
     slabs: int
+    own_channels: int  # that a warp holds
     splits: int  # 0 lets the call choose
     blocks_per_multiprocessor: int
 
     @property
     def kernel_suffixes(self) -> list[str]:
         return [""] if self.splits == 1 else ["", "_merge"]
-
-    @property
-    def feeds_and_sinks(self) -> list[Part]:
-        return [*self.feeds.values(), *self.epilogue.sinks, *self.row_sinks]
-
-    @property
-    def settings(self) -> Settings:
-        return {"warps": self.threads // 32, **super().settings}
 
     @property
     def own_parameters(self) -> list[Parameter]:
@@ -49,35 +44,54 @@ class MmaAttention(AttentionOption):
 
     @property
     def expressions(self) -> list[Expr]:
-        fed = [expr for feed in self.feeds.values() for expr in feed.expressions]
+        fed = [expr for part in self.feeds_and_sinks if isinstance(part, Feed) for expr in part.expressions]
         return [*self.common_expressions, *fed, *expressions_of(self.problem.element_results)]
 
 
-def _feeds(
-    problem: Attention, tile: tuple[int, int], pitch: int, prelude: list[Step], target: Target
-) -> dict[str, RowsFeed]:
-    """An operand that no feed takes is stored first, by a step of the prelude."""
-    feeds = {}
-    aligned: dict[tuple[Tensor, int], Tensor] = {}
-    for role, operand, line, column in operands_of(problem):
-        request = RowsRequest(
+@dataclass(kw_only=True)
+class MmaAttention(RowsAttention):
+    feeds: dict[str, RowsFeed]  # q, k and v
+    slot_bytes: int
+
+    @property
+    def feeds_and_sinks(self) -> list[Part]:
+        return [*self.feeds.values(), *self.epilogue.sinks, *self.row_sinks]
+
+    @property
+    def settings(self) -> Settings:
+        return {"warps": self.threads // 32, **super().settings}
+
+
+def rows_feed(
+    problem: Attention,
+    role: str,
+    rows: int,
+    aligned: dict[tuple[Tensor, int], Tensor],
+    prelude: list[Step],
+    target: Target,
+) -> RowsFeed:
+    """Keys and values of one byte arrive as they are. What no feed takes is stored first, by a step of the prelude."""
+    _, operand, line, column = next(each for each in operands_of(problem) if each[0] == role)
+    size, stored = column.extent.integer, make.stored_type(operand)
+
+    def request_for(value: Expr, dtype: DType) -> RowsRequest:
+        return RowsRequest(
             name=role,
             issuers=(Issuer.BLOCK,),
-            value=operand,
-            dtype=problem.dtype,
+            value=value,
+            dtype=dtype,
             line=None if role == "q" else line,
             column=column,
-            rows=tile[0] if role == "q" else tile[1],
-            pitch=pitch,
+            rows=rows,
+            pitch=dtype.bytes * round_up(size, 16) + 16,  # the spare bytes spread 8 rows over all banks
             target=target,
             aligned=aligned,
         )
-        feed = find_feed(RowsFeed, request)
-        if feed is None:
-            stored = stored_first(problem, role, line, column, prelude, target)
-            feed = choose_feed(RowsFeed, replace(request, value=stored))
-        feeds[role] = feed
-    return feeds
+
+    is_narrow = role != "q" and stored in (*FP8, I8, U8) and size % 32 == 0
+    if feed := find_feed(RowsFeed, request_for(operand, stored if is_narrow else problem.dtype)):
+        return feed
+    return choose_feed(RowsFeed, request_for(stored_first(problem, role, line, column, prelude, target), problem.dtype))
 
 
 def plan_mma(problem: Attention, schedule: Schedule, target: Target, splits: int = 1) -> MmaAttention:
@@ -105,15 +119,18 @@ def plan_mma(problem: Attention, schedule: Schedule, target: Target, splits: int
             "tile threads", f"this tile needs {registers} accumulator registers a thread, and at most 192 fit"
         )
     prelude: list[Step] = []
-    pitch = 2 * size + 16  # the 16 spare bytes spread 8 rows over all banks
-    feeds = _feeds(problem, (queries, keys), pitch, prelude, target)
+    aligned: dict[tuple[Tensor, int], Tensor] = {}
+    feeds = {
+        role: rows_feed(problem, role, queries if role == "q" else keys, aligned, prelude, target) for role in "qkv"
+    }
     epilogue = Epilogue(plain_sinks("out", problem.element_results), {}, {}, {})
     row_sinks = plain_sinks("row_out", problem.row_results)
     regions = regions_of([*feeds.values(), *epilogue.sinks, *row_sinks])
     mma = resolve_mma(schedule, native_mma("mma", 8, problem.dtype, problem.dtype), target.arch)
     slot_bytes = max(feeds["k"].stage_bytes, feeds["v"].stage_bytes)
     fixed = feeds["q"].stage_bytes + 8 * queries + 96 + room_for(regions)
-    stages = fitting_stages(schedule, target.arch, 2 * slot_bytes, fixed, 2 if warps == 1 else 1, least=1)
+    wanted = (4 if feeds["k"].is_narrow and feeds["v"].is_narrow else 2) if warps == 1 else 1
+    stages = fitting_stages(schedule, target.arch, 2 * slot_bytes, fixed, wanted, least=1)
     option = MmaAttention(
         family="attention",
         template="attention/mma",
@@ -129,8 +146,9 @@ def plan_mma(problem: Attention, schedule: Schedule, target: Target, splits: int
         row_sinks=row_sinks,
         feeds=feeds,
         epilogue=epilogue,
-        pitch=pitch,
+        slot_bytes=slot_bytes,
         slabs=slabs,
+        own_channels=round_up(problem.channel.extent.integer, 16),
         splits=schedule.split_k or splits,
         blocks_per_multiprocessor=0,
     )

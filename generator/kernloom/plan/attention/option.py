@@ -1,19 +1,24 @@
 """What the two attention kernels share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from kernloom.hardware.descriptor import OperandTile
 from kernloom.hardware.mma import Mma
 from kernloom.language import make
 from kernloom.language.kinds import Op
 from kernloom.language.tree import Expr, find, free_indices
 from kernloom.plan.attention.match import Attention
+from kernloom.plan.feeds.feed import Issuer
+from kernloom.plan.feeds.table import choose_feed
+from kernloom.plan.feeds.tile import TileFeed, TileRequest
 from kernloom.plan.fusion import expressions_of
 from kernloom.plan.map import match as map_family
-from kernloom.plan.model import Target
+from kernloom.plan.model import Misfit, Target
 from kernloom.plan.option import Option, Step
-from kernloom.plan.products import stored_operand
+from kernloom.plan.products import stored_operand, stored_read
 from kernloom.plan.sinks.sink import Sink
 from kernloom.plan.structs import round_up
+from kernloom.plan.views import Pages, View, pages_of, view_of
 from kernloom.spec.model import Schedule
 
 
@@ -44,7 +49,7 @@ class AttentionOption(Option):
     @property
     def common_expressions(self) -> list[Expr]:
         p = self.problem
-        bounds = [bound for bound in (p.keys.low, p.keys.high) if bound]
+        bounds = [bound for bound in (p.keys.low, p.keys.high, p.untested_below) if bound]
         return [
             *p.batch,
             p.query,
@@ -73,6 +78,33 @@ def stored_first(problem: Attention, role: str, line: Expr, column: Expr, prelud
     options = map_family.match([statement], target).options(None, target)
     prelude.append(Step("map", (statement.text,), options, [statement.target], "attention reads it as an operand"))
     return read
+
+
+def view_in_place(
+    problem: Attention, role: str, line: Expr, column: Expr, target: Target
+) -> tuple[View, Pages | None] | None:
+    if (read := stored_read(getattr(problem, role), problem.dtype)) is None:
+        return None
+    if view := view_of(read.tensor, read.args, [line], [column], target.facts):
+        return view, None
+    return pages_of(read, line, column, target.facts) if line is problem.key else None
+
+
+def view_of_a_copy(
+    problem: Attention, role: str, line: Expr, column: Expr, prelude: list[Step], target: Target
+) -> View:
+    read = stored_first(problem, role, line, column, prelude, target)
+    if (view := view_of(read.tensor, read.args, [line], [column], target.facts)) is None:
+        raise Misfit("TMA takes a query axis and at most 3 batch axes")
+    return view
+
+
+def tile_feed(
+    role: str, view: View, pages: Pages | None, tile: OperandTile, schedule: Schedule, start: int = 0
+) -> TileFeed:
+    issuers = (Issuer.WARP if pages else Issuer.THREAD,)
+    request = TileRequest(name=role, issuers=issuers, view=view, tile=tile, lines=tile.rows, schedule=schedule)
+    return choose_feed(TileFeed, replace(request, start=start, pages=pages))
 
 
 def operands_of(problem: Attention) -> list[tuple[str, Expr, Expr, Expr]]:

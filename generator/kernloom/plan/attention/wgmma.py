@@ -10,11 +10,16 @@ from kernloom.language import make
 from kernloom.language.tree import Expr, Tensor, accesses
 from kernloom.plan.attention import match as attention
 from kernloom.plan.attention.match import Attention
-from kernloom.plan.attention.option import AttentionOption, operands_of, stored_first, tile_of
+from kernloom.plan.attention.option import (
+    AttentionOption,
+    operands_of,
+    tile_feed,
+    tile_of,
+    view_in_place,
+    view_of_a_copy,
+)
 from kernloom.plan.epilogue import Epilogue, plain_sinks, plan_epilogue
-from kernloom.plan.feeds.feed import Issuer
-from kernloom.plan.feeds.table import choose_feed
-from kernloom.plan.feeds.tile import TileFeed, TileRequest
+from kernloom.plan.feeds.tile import TileFeed
 from kernloom.plan.model import Misfit, Target
 from kernloom.plan.operands import (
     check_map_names,
@@ -24,9 +29,7 @@ from kernloom.plan.operands import (
 )
 from kernloom.plan.option import Step, by_name
 from kernloom.plan.part import Part, regions_of
-from kernloom.plan.products import stored_read
 from kernloom.plan.structs import BARRIER, BYTE, COUNTER, QUERY_TILES, Parameter, Settings, room_for, round_up
-from kernloom.plan.views import view_of
 from kernloom.spec.model import Schedule
 
 PLAN_HEADER_BYTES = 96  # the size of PlanHeader in attention.cuh
@@ -45,6 +48,15 @@ class WgmmaAttention(AttentionOption):
     first_ahead: int  # the same in a tile's first block
     tests_guess_early: bool  # on the first weight, so that a block which must be redone skips the others
     guess_limit: float  # a block is redone with a true maximum if its weights sum past this; 0 never guesses
+
+    @property
+    def granule(self) -> int:
+        """A block of keys starts at a multiple of this."""
+        return max(feed.granule for feed in self.feeds.values())
+
+    @property
+    def is_paged(self) -> bool:
+        return self.granule > 1
 
     @property
     def feeds_and_sinks(self) -> list[Part]:
@@ -72,7 +84,7 @@ class WgmmaAttention(AttentionOption):
         return by_name([access.tensor for access in accesses(*self.expressions)] + written)
 
 
-def plan_wgmma(problem: Attention, schedule: Schedule, target: Target) -> WgmmaAttention:
+def plan_wgmma(problem: Attention, schedule: Schedule, target: Target, copies_pages: bool = False) -> WgmmaAttention:
     schedule.allow_only("mma tile stages tensor_maps threads", "attention on wgmma")
     head, channels = problem.depth.extent.integer, problem.channel.extent.integer
     plain = problem.score is attention.DOT and problem.also_seen is problem.seen_if_cut is make.TRUE
@@ -104,21 +116,17 @@ def plan_wgmma(problem: Attention, schedule: Schedule, target: Target) -> WgmmaA
         raise schedule.refuse("tile mma", message, "use fewer keys, or fewer queries")
     prelude: list[Step] = []
     feeds = {}
-    for role, operand, line, column in operands_of(problem):
-        read = stored_read(operand, problem.dtype)
-        view = view_of(read.tensor, read.args, [line], [column], target.facts) if read else None
-        if view is None:
-            read = stored_first(problem, role, line, column, prelude, target)
-            view = view_of(read.tensor, read.args, [line], [column], target.facts)
-        if view is None or len(problem.batch) > 3:
+    for role, _, line, column in operands_of(problem):
+        found = view_in_place(problem, role, line, column, target)
+        if found is None or (found[1] and (copies_pages or schedule.tensor_maps)):
+            found = view_of_a_copy(problem, role, line, column, prelude, target), None
+        if len(problem.batch) > 3:
             raise Misfit("TMA takes a query axis and at most 3 batch axes")
+        view, pages = found
         rows, columns = queries if role == "q" else keys, round_up(column.extent.integer, 64)
         width = swizzle_width(schedule, [view], 2 * columns)
         tile = OperandTile(problem.dtype, *((columns, rows, False) if role == "v" else (rows, columns, True)), width)
-        request = TileRequest(
-            name=role, issuers=(Issuer.THREAD,), view=view, tile=tile, lines=tile.rows, schedule=schedule
-        )
-        feeds[role] = choose_feed(TileFeed, request)
+        feeds[role] = tile_feed(role, view, pages, tile, schedule)
     check_map_names(schedule, [feed.view for feed in feeds.values()])
     epilogue = plan_epilogue(
         problem.element_results, (problem.query,), (problem.channel,), None, math.gcd(channels, 64), target.facts
@@ -127,7 +135,7 @@ def plan_wgmma(problem: Attention, schedule: Schedule, target: Target) -> WgmmaA
     row_sinks = plain_sinks("row_out", problem.row_results)
     regions = regions_of([*feeds.values(), *epilogue.sinks, *row_sinks])
     query_bytes, piece = feeds["q"].stage_bytes, epilogue.buffer_bytes * 4 * warpgroups
-    fixed = 2 * plan_bytes + 12 * BARRIER.bytes + room_for(regions)
+    fixed = 2 * plan_bytes + 13 * BARRIER.bytes + room_for(regions)
     stage = feeds["k"].stage_bytes + feeds["v"].stage_bytes + 4 * BARRIER.bytes
     stages = fitting_stages(schedule, target.arch, stage, query_bytes + piece + fixed, 2)
     spare = target.arch.shared_bytes - stages * stage - fixed
@@ -141,6 +149,7 @@ def plan_wgmma(problem: Attention, schedule: Schedule, target: Target) -> WgmmaA
         family="attention",
         template="attention/wgmma",
         name=f"attention_wgmma_{queries}x{keys}",
+        needs=make.conjunction(feed.needs for feed in feeds.values()),
         prelude=prelude,
         stores=problem.stores,
         threads=128 * (warpgroups + 1),
@@ -156,7 +165,11 @@ def plan_wgmma(problem: Attention, schedule: Schedule, target: Target) -> WgmmaA
         query_stages=query_stages,
         buffers=buffers,
         plan_bytes=plan_bytes,
-        registers={1: None, 2: (56, 224) if problem.sequence_ends else (40, 232), 3: (32, 160)}[warpgroups],
+        registers={
+            1: None,
+            2: (56, 224) if problem.sequence_ends or any(f.request.pages for f in feeds.values()) else (40, 232),
+            3: (32, 160),
+        }[warpgroups],
         ahead=ahead,
         first_ahead=0 if warpgroups == 3 else keys // 2 if hurries else ahead,
         tests_guess_early=hurries,
@@ -170,5 +183,6 @@ def plan_wgmma(problem: Attention, schedule: Schedule, target: Target) -> WgmmaA
     for name, count in (rings | {"plan": 2}).items():
         option.shared.add(f"{name}_barriers", BARRIER, 2, count, alignment=8)
     option.shared.add("request_barrier", BARRIER, alignment=8)
+    option.shared.add("edge_barrier", BARRIER, int(option.is_paged), alignment=8)
     option.shared.extend(regions)
     return option

@@ -15,13 +15,13 @@ from kernloom.plan.attention_backward.passes import Pass
 from kernloom.plan.epilogue import Epilogue
 from kernloom.plan.feeds.feed import Issuer
 from kernloom.plan.feeds.table import choose_feed
-from kernloom.plan.feeds.tile import TileFeed, TileRequest
+from kernloom.plan.feeds.tile import TileFeed, TileRequest, layout_of
 from kernloom.plan.map import match as map_family
 from kernloom.plan.model import Target
 from kernloom.plan.option import Option, Step, by_name
 from kernloom.plan.part import Part, regions_of
 from kernloom.plan.products import stored_operand, stored_read
-from kernloom.plan.structs import BARRIER, BYTE, INT, QUERY_TILES, Bits, CType, Parameter, Settings, round_up
+from kernloom.plan.structs import BARRIER, BYTE, INT, QUERY_TILES, CType, Parameter, Settings, round_up
 from kernloom.plan.views import View, view_of
 from kernloom.spec.model import Schedule
 
@@ -114,7 +114,7 @@ class BackwardOption(Option):
             for feed in feeds
         }
         tiles |= {"Weights": self.weights_tile} if self.problem.crossing else {}
-        layouts = {name: _layout(tile) for name, tile in tiles.items()}
+        layouts = {name: layout_of(tile) for name, tile in tiles.items()}
         return {"threads": self.threads, "piece_columns": self.piece_columns, **layouts, **super().settings}
 
     @property
@@ -153,16 +153,6 @@ class BackwardOption(Option):
             yield "skips the blocks that the mask hides"
         if of.crossing or of.tallies:
             yield "adds to scratch memory in any order"
-
-
-def _layout(tile: OperandTile) -> Settings:
-    return {
-        "element_bytes": tile.dtype.bytes,
-        "width": tile.width,
-        "panel_bytes": tile.panel_bytes,
-        "k_major": tile.k_major,
-        "descriptor": Bits(tile.descriptor().bits),
-    }
 
 
 def _view_of(operand: Operand, of: Pass, prelude: list[Step], target: Target) -> View:

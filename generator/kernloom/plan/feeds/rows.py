@@ -40,6 +40,11 @@ class RowsFeed(Feed):
     row: RowRead
 
     @property
+    def is_narrow(self) -> bool:
+        """Its bytes are widened in registers."""
+        return self.request.dtype.bytes == 1
+
+    @property
     def stage_bytes(self) -> int:
         return self.request.rows * self.request.pitch
 

@@ -9,6 +9,7 @@ from kernloom.plan.feeds.direct_scales import DirectScales
 from kernloom.plan.feeds.feed import Feed, Request
 from kernloom.plan.feeds.gathered_rows import GatheredRows
 from kernloom.plan.feeds.gathered_tile import GatheredForWarpgroups, GatheredTile
+from kernloom.plan.feeds.paged_tile import PagedTile
 from kernloom.plan.feeds.paired_tile import PairedTile
 from kernloom.plan.feeds.staged_scales import StagedScales
 from kernloom.plan.feeds.strided_rows import StridedRows
@@ -22,6 +23,7 @@ FEEDS: tuple[type[Feed], ...] = (
     GatheredTile,
     TmaWindow,
     CopiedWindow,
+    PagedTile,
     TmaTile,
     CopiedTile,
     StridedRows,

@@ -9,7 +9,7 @@ from kernloom.language.tree import Expr
 from kernloom.plan.conversion import Conversion
 from kernloom.plan.feeds.feed import Feed, Request
 from kernloom.plan.structs import Bits, Settings
-from kernloom.plan.views import Gather, View
+from kernloom.plan.views import Gather, Pages, View
 from kernloom.spec.model import Schedule
 
 
@@ -32,6 +32,7 @@ class TileRequest(Request):
     overhang: Overhang = Overhang.ZEROS
     conversion: Conversion | None = None  # if the operand is an expression of what the view holds
     gather: Gather | None = None  # if its lines are not the view's rows in order
+    pages: Pages | None = None  # the same
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,11 @@ class TileFeed(Feed):
     @property
     def dtype(self) -> DType:
         return self.tile.dtype
+
+    @property
+    def granule(self) -> int:
+        """A tile's first row must be a multiple of this."""
+        return 1
 
     @property
     def bits(self) -> float:
@@ -82,6 +88,17 @@ class TileFeed(Feed):
     @property
     def expressions(self) -> list[Expr]:
         return self.view.coordinates
+
+
+def layout_of(tile: OperandTile) -> Settings:
+    """For the descriptors of a tile that is no feed's own."""
+    return {
+        "element_bytes": tile.dtype.bytes,
+        "width": tile.width,
+        "panel_bytes": tile.panel_bytes,
+        "k_major": tile.k_major,
+        "descriptor": Bits(tile.descriptor().bits),
+    }
 
 
 def stored_shape(request: TileRequest) -> tuple[int, int]:

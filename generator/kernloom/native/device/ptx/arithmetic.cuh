@@ -54,6 +54,16 @@ KL_DEVICE f32 widen_e4m3(u8 bits) {
 #endif
 }
 
+KL_DEVICE u32 e4m3_pair_as_f16(u16 pair) {
+#if __CUDA_ARCH__ >= 890
+  u32 halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+  return halves;
+#else
+  return pack_f16(widen_e4m3(u8(pair)), widen_e4m3(u8(pair >> 8)));
+#endif
+}
+
 // Rounds an f32 for an MMA, which ignores the low 13 bits.
 KL_DEVICE u32 tf32_operand(u32 bits) {
 #if __CUDA_ARCH__ >= 900

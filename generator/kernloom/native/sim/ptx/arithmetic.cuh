@@ -29,6 +29,7 @@ inline u32 pack_e5m2(f32 low, f32 high) { return E5m2Format::encode(low) | E5m2F
 inline u32 tf32_operand(u32 bits) { return Tf32Format::encode(bit_cast<f32>(bits)) << 13; }
 inline f32 widen_f16(u16 bits) { return F16Format::decode(bits); }
 inline f32 widen_e4m3(u8 bits) { return E4m3Format::decode(bits); }
+inline u32 e4m3_pair_as_f16(u16 pair) { return pack_f16(widen_e4m3(u8(pair)), widen_e4m3(u8(pair >> 8))); }
 
 inline f32 exp2(f32 x) { return exp2f(x); }
 inline f32 log2(f32 x) { return log2f(x); }
