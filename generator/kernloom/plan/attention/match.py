@@ -290,15 +290,8 @@ def by_requests(problem: Attention) -> Attention | None:
         token = segment.args[0]
         apart = any(replace_nodes(operand, {segment: make.ZERO}).uses(token) for operand in (problem.k, problem.v))
         if token in problem.batch and not apart:
-            rows = (*problem.batch, *[problem.query] * (problem.query.extent is not make.ONE))
-            batch = tuple(index for index in rows if index is not token)
+            has_query = any(problem.query in each.indices for each in problem.exact_results)
+            batch = tuple(index for index in (*problem.batch, *[problem.query] * has_query) if index is not token)
             head, group = _shared_heads(batch, problem.k, problem.v, problem.facts)
-            is_whole = problem.query in batch or not any(
-                problem.query in each.indices for each in problem.exact_results
-            )
-            return (
-                replace(problem, batch=batch, query=token, head=head, group=group, request=segment)
-                if is_whole
-                else None
-            )
+            return replace(problem, batch=batch, query=token, head=head, group=group, request=segment)
     return None
