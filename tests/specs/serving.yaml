@@ -48,3 +48,12 @@ kernels:
       dot[h, i, j] = sum(q[i, h, d] * k[j, d] for d in range(64))
       score[h, i, j] = dot[h, i, j] / 8 if j < L - S or parents[i, j - (L - S)] else -inf
       o[i, h, d] = sum(softmax(score[h, i, j], over=j) * v[j, d] for j in range(L))
+
+  masked:
+    doc: A mask and a bias for each score, in a window.
+    inputs: {q: "bf16[H, S, 64]", k: "bf16[H, L, 64]", v: "bf16[H, L, 64]", mask: "bool[S, L]", bias: "f16[H, S, L]"}
+    outputs: {o: "bf16[H, S, 64]"}
+    compute: |
+      dot[h, i, j] = sum(q[h, i, d] * k[h, j, d] for d in range(64))
+      score[h, i, j] = dot[h, i, j] / 8 + bias[h, i, j] if mask[i, j] and j > i - 100 else -inf
+      o[h, i, d] = sum(softmax(score[h, i, j], over=j) * v[h, j, d] for j in range(L))

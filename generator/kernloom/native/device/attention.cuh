@@ -49,6 +49,23 @@ template <bool HasLow, int N> KL_DEVICE void hide_unseen(f32 (&scores)[N], int r
   }
 }
 
+// A warp's 16 rows of a tile that has an element for each score, in the order of an accumulator.
+template <class Feed, class T, int Pairs> KL_DEVICE void load_scored(Vector<T, 2> (&pairs)[Pairs], u32 stage, int row) {
+  const int lane = lane_index();
+  const auto address = [&](int own_row, int byte) KL_LAMBDA {
+    return stage + Feed::start + byte / Feed::width * Feed::panel_bytes + swizzle<Feed::width>((row + own_row) * Feed::width + byte % Feed::width);
+  };
+  if constexpr (sizeof(T) == 2) {
+    KL_UNROLL for (int j = 0; j < Pairs; j += 4) {
+      u32 words[4];
+      load_matrices(words, (address(lane % 16, lane / 16 * 16) ^ (8 * j % Feed::width)) + 8 * j / Feed::width * Feed::panel_bytes);
+      KL_UNROLL for (int i = 0; i < 4; ++i) pairs[j + i] = bit_cast<Vector<T, 2>>(words[i]);
+    }
+  } else {
+    KL_UNROLL for (int j = 0; j < Pairs; ++j) pairs[j] = load_shared<Vector<T, 2>>(address(j % 2 * 8 + lane / 4, (j / 2 * 8 + lane % 4 * 2) * sizeof(T)));
+  }
+}
+
 // Of this thread's part of a row.
 template <int N> KL_DEVICE f32 own_maximum(const f32 (&scores)[N], int row) {
   f32 even = scores[2 * row], odd = scores[2 * row + 1];
@@ -120,18 +137,27 @@ struct RowResult {
 };
 
 // The same for a row whose keys were split. Each part left its normalised channels, its peak and its total. A logsumexp
-// would not do, since a large peak rounds the total away.
-struct MergedParts {
+// would not do, since a large peak rounds the total away. So many parts are loaded `at_once`, since the launch is all latency.
+template <int at_once> struct MergedParts {
   f32 weighted = 0, lse;
 
   KL_DEVICE MergedParts(const f32* parts, int count, int channels) {
     f32 top = -infinity, total = 0;
-    for (int part = 0; part < count; ++part) top = real::max(top, load_global<f32>(parts + part * (channels + 2) + channels));
-    for (int part = 0; part < count; ++part, parts += channels + 2) {
-      const auto peak_and_total = load_global<Vector<f32, 2>>(parts + channels);
-      const f32 weight = real::exp_below(peak_and_total[0], top) * peak_and_total[1];
-      total += weight;
-      weighted += weight * load_global<f32>(parts + threadIdx.x);
+    KL_ROLLED for (int first = 0; first < count; first += at_once) {
+      Vector<f32, 2> peak_and_total[at_once];
+      f32 values[at_once];
+      KL_UNROLL for (int i = 0; i < at_once; ++i) {
+        const f32* const part = parts + smaller(first + i, count - 1) * (channels + 2);
+        peak_and_total[i] = load_global<Vector<f32, 2>>(part + channels), values[i] = load_global<f32>(part + threadIdx.x);
+      }
+      const f32 earlier = top;
+      KL_UNROLL for (int i = 0; i < at_once; ++i) top = real::max(top, peak_and_total[i][0]);
+      if (first) total *= real::exp_below(earlier, top), weighted *= real::exp_below(earlier, top);
+      KL_UNROLL for (int i = 0; i < at_once; ++i) {
+        if (first + i >= count) break;
+        const f32 weight = real::exp_below(peak_and_total[i][0], top) * peak_and_total[i][1];
+        total += weight, weighted += weight * values[i];
+      }
     }
     weighted *= real::inverse_or_zero(total);
     lse = real::log_total(top, total);

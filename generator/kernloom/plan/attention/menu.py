@@ -64,7 +64,7 @@ class AttentionProblem:
             return [*_ragged(problem, target), *_wide(problem, target)]
         decode, *general = _on_mma(problem, target)
         with suppress(Misfit):
-            general = general and _persistent(problem, Schedule(), target)
+            general = general and _with_lower_tiles(_persistent(problem, Schedule(), target), target)
         return [*_ragged(problem, target), *_packed(problem, target), decode, *general]
 
 
@@ -86,6 +86,21 @@ def _persistent(problem: Attention, schedule: Schedule, target: Target) -> list[
     """Pages of a length that TMA cannot take are copied."""
     direct = plan_wgmma(problem, schedule, target)
     return [direct] if direct.needs is make.TRUE else [direct, plan_wgmma(problem, schedule, target, copies_pages=True)]
+
+
+def _with_lower_tiles(options: list[AttentionOption], target: Target) -> list[AttentionOption]:
+    """Tiles of 192 queries are the fastest, unless a short sequence leaves much of them empty."""
+    problem = options[0].problem
+    if options[0].tile[0] != 192 or len(options) > 1:
+        return options
+    low, high = (
+        make.apply(Op.MULTIPLY, make.ceil_divide(problem.query.extent, rows), weight)
+        for rows, weight in ((128, 3), (192, 4))
+    )
+    when = make.apply(Op.AT_MOST, low, high)
+    return [replace(plan_wgmma(problem, Schedule(tile=(128, 128)), target), when=when)] * (
+        when is not make.FALSE
+    ) + options
 
 
 def _wide(problem: Attention, target: Target) -> list[AttentionOption]:

@@ -1,13 +1,13 @@
 """Attention on wgmma and TMA."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernloom.hardware.descriptor import OperandTile
 from kernloom.hardware.dtypes import F16
 from kernloom.hardware.mma import native_mma
 from kernloom.language import make
-from kernloom.language.tree import Expr, Tensor, accesses
+from kernloom.language.tree import Expr, Tensor, accesses, replace_nodes
 from kernloom.plan.attention import match as attention
 from kernloom.plan.attention.match import Attention
 from kernloom.plan.attention.option import (
@@ -18,6 +18,7 @@ from kernloom.plan.attention.option import (
     view_in_place,
     view_of_a_copy,
 )
+from kernloom.plan.attention.score_tiles import bytes_for_a_score, score_tiles, tiled_reads
 from kernloom.plan.epilogue import Epilogue, plain_sinks, plan_epilogue
 from kernloom.plan.feeds.tile import TileFeed
 from kernloom.plan.model import Misfit, Target
@@ -38,6 +39,8 @@ PLAN_HEADER_BYTES = 96  # the size of PlanHeader in attention.cuh
 @dataclass(kw_only=True)
 class WgmmaAttention(AttentionOption):
     feeds: dict[str, TileFeed]  # q, k and v
+    scored: dict[Expr, TileFeed]  # what the scores read, by its variable
+    key_stage_bytes: int  # with those
     epilogue: Epilogue
     warpgroups: int
     query_stages: int
@@ -51,16 +54,20 @@ class WgmmaAttention(AttentionOption):
 
     @property
     def granule(self) -> int:
-        """A block of keys starts at a multiple of this."""
-        return max(feed.granule for feed in self.feeds.values())
+        """A block of keys starts at a multiple of this. TMA starts a row only on 16 bytes."""
+        return max([*(feed.granule for feed in self.feeds.values()), *(16 for _ in self.scored)])
+
+    @property
+    def all_feeds(self) -> list[TileFeed]:
+        return [*self.feeds.values(), *self.scored.values()]
 
     @property
     def is_paged(self) -> bool:
-        return self.granule > 1
+        return any(feed.request.pages for feed in self.feeds.values())
 
     @property
     def feeds_and_sinks(self) -> list[Part]:
-        return [*self.feeds.values(), *self.epilogue.sinks, *self.row_sinks]
+        return [*self.all_feeds, *self.epilogue.sinks, *self.row_sinks]
 
     @property
     def settings(self) -> Settings:
@@ -68,14 +75,14 @@ class WgmmaAttention(AttentionOption):
 
     @property
     def own_parameters(self) -> list[Parameter]:
-        fed = [parameter for feed in self.feeds.values() for parameter in feed.parameters]
+        fed = [parameter for feed in self.all_feeds for parameter in feed.parameters]
         counter = [Parameter("counter", COUNTER, "of the tiles that have been claimed")] * self.problem.mask_moves
         by_rows = [parameter for sink in self.row_sinks for parameter in sink.parameters]
         return [*fed, Parameter("order", QUERY_TILES), *counter, *self.epilogue.parameters, *by_rows]
 
     @property
     def expressions(self) -> list[Expr]:
-        fed = [expr for feed in self.feeds.values() for expr in feed.expressions]
+        fed = [expr for feed in self.all_feeds for expr in feed.expressions]
         return [*self.common_expressions, *fed, *self.epilogue.expressions]
 
     @property
@@ -86,10 +93,14 @@ class WgmmaAttention(AttentionOption):
 
 def plan_wgmma(problem: Attention, schedule: Schedule, target: Target, copies_pages: bool = False) -> WgmmaAttention:
     schedule.allow_only("mma tile stages tensor_maps threads", "attention on wgmma")
+    tiles_scores = not (schedule.tile or schedule.mma or schedule.stages or schedule.threads)  # or they may not fit
     head, channels = problem.depth.extent.integer, problem.channel.extent.integer
     plain = problem.score is attention.DOT and problem.also_seen is problem.seen_if_cut is make.TRUE
-    gathers_scores = any(access.uses(problem.key) for access in accesses(problem.score, problem.also_seen))
-    default_keys = 64 if max(head, channels) > 128 or gathers_scores else 128
+    tiled = tiled_reads(problem, target) if tiles_scores and max(head, channels) <= 128 else {}
+    gathered = (each for each in accesses(problem.score, problem.also_seen) if each not in tiled)
+    gathers_scores = any(access.uses(problem.key) for access in gathered)
+    is_crowded = tiled and (max(head, channels) > 64 or bytes_for_a_score(tiled) > 2)
+    default_keys = 64 if max(head, channels) > 128 or gathers_scores or is_crowded else 128
     if schedule.mma and schedule.mma.shape:
         default_keys = schedule.mma.shape[1]
     threads = schedule.thread_count()
@@ -127,6 +138,12 @@ def plan_wgmma(problem: Attention, schedule: Schedule, target: Target, copies_pa
         width = swizzle_width(schedule, [view], 2 * columns)
         tile = OperandTile(problem.dtype, *((columns, rows, False) if role == "v" else (rows, columns, True)), width)
         feeds[role] = tile_feed(role, view, pages, tile, schedule)
+    scored = score_tiles(problem, tiled, queries, keys, feeds["k"].stage_bytes)
+    names = dict(zip(tiled, scored, strict=True))
+    problem = replace(
+        problem, score=replace_nodes(problem.score, names), also_seen=replace_nodes(problem.also_seen, names)
+    )
+    key_bytes = sum(feed.stage_bytes for feed in (feeds["k"], *scored.values()))
     check_map_names(schedule, [feed.view for feed in feeds.values()])
     epilogue = plan_epilogue(
         problem.element_results, (problem.query,), (problem.channel,), None, math.gcd(channels, 64), target.facts
@@ -136,11 +153,12 @@ def plan_wgmma(problem: Attention, schedule: Schedule, target: Target, copies_pa
     regions = regions_of([*feeds.values(), *epilogue.sinks, *row_sinks])
     query_bytes, piece = feeds["q"].stage_bytes, epilogue.buffer_bytes * 4 * warpgroups
     fixed = 2 * plan_bytes + 13 * BARRIER.bytes + room_for(regions)
-    stage = feeds["k"].stage_bytes + feeds["v"].stage_bytes + 4 * BARRIER.bytes
-    stages = fitting_stages(schedule, target.arch, stage, query_bytes + piece + fixed, 2)
+    stage = key_bytes + feeds["v"].stage_bytes + 4 * BARRIER.bytes
+    stages = fitting_stages(schedule, target.arch, stage, query_bytes + piece + fixed, 4 if scored else 2)
     spare = target.arch.shared_bytes - stages * stage - fixed
     query_stages = 2 if 2 * query_bytes + piece <= spare else 1
     buffers = 2 if query_stages * query_bytes + 2 * piece <= spare else 1
+    registers += keys * bytes_for_a_score(tiled) // 8
     guesses = not gathers_scores and registers <= (128 if warpgroups == 3 else 176)
     ahead = (8 if warpgroups == 3 else keys // 4) * guesses
     # Beside a score function, more work before the wait for the values costs about 4%.
@@ -160,6 +178,8 @@ def plan_wgmma(problem: Attention, schedule: Schedule, target: Target, copies_pa
         value_mma=native_mma("wgmma", channels, problem.dtype, problem.dtype),
         row_sinks=row_sinks,
         feeds=feeds,
+        scored=scored,
+        key_stage_bytes=key_bytes,
         epilogue=epilogue,
         warpgroups=warpgroups,
         query_stages=query_stages,
@@ -177,7 +197,7 @@ def plan_wgmma(problem: Attention, schedule: Schedule, target: Target, copies_pa
     )
     rings = {"q": query_stages, "k": stages, "v": stages}
     for role, count in rings.items():
-        option.shared.add(role, BYTE, count, feeds[role].stage_bytes, alignment=1024)
+        option.shared.add(role, BYTE, count, key_bytes if role == "k" else feeds[role].stage_bytes, alignment=1024)
     option.shared.add("staging", BYTE, 4 * warpgroups, buffers, epilogue.buffer_bytes, alignment=1024)
     option.shared.add("plans", BYTE, 2, plan_bytes)
     for name, count in (rings | {"plan": 2}).items():
