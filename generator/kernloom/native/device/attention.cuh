@@ -137,23 +137,23 @@ struct RowResult {
 };
 
 // The same for a row whose keys were split. Each part left its normalised channels, its peak and its total. A logsumexp
-// would not do, since a large peak rounds the total away. So many parts are loaded `at_once`, since the launch is all latency.
-template <int at_once> struct MergedParts {
+// would not do, since a large peak rounds the total away. So many parts are loaded `AtOnce`, since the launch is all latency.
+template <int AtOnce> struct MergedParts {
   f32 weighted = 0, lse;
 
   KL_DEVICE MergedParts(const f32* parts, int count, int channels) {
     f32 top = -infinity, total = 0;
-    KL_ROLLED for (int first = 0; first < count; first += at_once) {
-      Vector<f32, 2> peak_and_total[at_once];
-      f32 values[at_once];
-      KL_UNROLL for (int i = 0; i < at_once; ++i) {
+    KL_ROLLED for (int first = 0; first < count; first += AtOnce) {
+      Vector<f32, 2> peak_and_total[AtOnce];
+      f32 values[AtOnce];
+      KL_UNROLL for (int i = 0; i < AtOnce; ++i) {
         const f32* const part = parts + smaller(first + i, count - 1) * (channels + 2);
         peak_and_total[i] = load_global<Vector<f32, 2>>(part + channels), values[i] = load_global<f32>(part + threadIdx.x);
       }
       const f32 earlier = top;
-      KL_UNROLL for (int i = 0; i < at_once; ++i) top = real::max(top, peak_and_total[i][0]);
+      KL_UNROLL for (int i = 0; i < AtOnce; ++i) top = real::max(top, peak_and_total[i][0]);
       if (first) total *= real::exp_below(earlier, top), weighted *= real::exp_below(earlier, top);
-      KL_UNROLL for (int i = 0; i < at_once; ++i) {
+      KL_UNROLL for (int i = 0; i < AtOnce; ++i) {
         if (first + i >= count) break;
         const f32 weight = real::exp_below(peak_and_total[i][0], top) * peak_and_total[i][1];
         total += weight, weighted += weight * values[i];
