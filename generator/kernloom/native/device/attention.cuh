@@ -138,28 +138,32 @@ struct RowResult {
 
 // The same for a row whose keys were split. Each part left its normalised channels, its peak and its total. A logsumexp
 // would not do, since a large peak rounds the total away. So many parts are loaded `AtOnce`, since the launch is all latency.
-template <int AtOnce> struct MergedParts {
-  f32 weighted = 0, lse;
+template <int AtOnce, int Own> struct MergedParts {
+  f32 weighted[Own] = {}, lse;
 
   KL_DEVICE MergedParts(const f32* parts, int count, int channels) {
     f32 top = -infinity, total = 0;
     KL_ROLLED for (int first = 0; first < count; first += AtOnce) {
       Vector<f32, 2> peak_and_total[AtOnce];
-      f32 values[AtOnce];
+      f32 values[AtOnce][Own];
       KL_UNROLL for (int i = 0; i < AtOnce; ++i) {
         const f32* const part = parts + smaller(first + i, count - 1) * (channels + 2);
-        peak_and_total[i] = load_global<Vector<f32, 2>>(part + channels), values[i] = load_global<f32>(part + threadIdx.x);
+        peak_and_total[i] = load_global<Vector<f32, 2>>(part + channels);
+        KL_UNROLL for (int c = 0; c < Own; ++c) values[i][c] = load_global<f32>(part + threadIdx.x + c * (channels / Own));
       }
       const f32 earlier = top;
       KL_UNROLL for (int i = 0; i < AtOnce; ++i) top = real::max(top, peak_and_total[i][0]);
-      if (first) total *= real::exp_below(earlier, top), weighted *= real::exp_below(earlier, top);
+      const f32 shrink = first ? real::exp_below(earlier, top) : 0;
+      total *= shrink;
+      KL_UNROLL for (f32& each : weighted) each *= shrink;
       KL_UNROLL for (int i = 0; i < AtOnce; ++i) {
         if (first + i >= count) break;
         const f32 weight = real::exp_below(peak_and_total[i][0], top) * peak_and_total[i][1];
-        total += weight, weighted += weight * values[i];
+        total += weight;
+        KL_UNROLL for (int c = 0; c < Own; ++c) weighted[c] += weight * values[i][c];
       }
     }
-    weighted *= real::inverse_or_zero(total);
+    KL_UNROLL for (f32& each : weighted) each *= real::inverse_or_zero(total);
     lse = real::log_total(top, total);
   }
 };

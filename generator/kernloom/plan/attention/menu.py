@@ -98,7 +98,7 @@ def _with_lower_tiles(options: list[AttentionOption], target: Target) -> list[At
         for rows, weight in ((128, 3), (192, 4))
     )
     when = make.apply(Op.AT_MOST, low, high)
-    return [replace(plan_wgmma(problem, Schedule(tile=(128, 128)), target), when=when)] * (
+    return [replace(plan_wgmma(problem, Schedule(tile=(128, 128)), target, is_short=True), when=when)] * (
         when is not make.FALSE
     ) + options
 

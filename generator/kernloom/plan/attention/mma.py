@@ -32,6 +32,12 @@ class RowsAttention(AttentionOption):
     blocks_per_multiprocessor: int
 
     @property
+    def merged_channels(self) -> int:
+        """That each thread of the second launch takes."""
+        channels = self.problem.channel.extent.integer
+        return channels // 128 if channels % 128 == 0 else 1
+
+    @property
     def kernel_suffixes(self) -> list[str]:
         return [""] if self.splits == 1 else ["", "_merge"]
 
@@ -129,8 +135,7 @@ def plan_mma(problem: Attention, schedule: Schedule, target: Target, splits: int
     mma = resolve_mma(schedule, native_mma("mma", 8, problem.dtype, problem.dtype), target.arch)
     slot_bytes = max(feeds["k"].stage_bytes, feeds["v"].stage_bytes)
     fixed = feeds["q"].stage_bytes + 8 * queries + 96 + room_for(regions)
-    wanted = (4 if feeds["k"].is_narrow and feeds["v"].is_narrow else 2) if warps == 1 else 1
-    stages = fitting_stages(schedule, target.arch, 2 * slot_bytes, fixed, wanted, least=1)
+    stages = fitting_stages(schedule, target.arch, 2 * slot_bytes, fixed, 2 if warps == 1 else 1, least=1)
     option = MmaAttention(
         family="attention",
         template="attention/mma",

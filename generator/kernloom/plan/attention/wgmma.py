@@ -44,6 +44,7 @@ class WgmmaAttention(AttentionOption):
     epilogue: Epilogue
     warpgroups: int
     query_stages: int
+    plan_stages: int
     buffers: int
     plan_bytes: int
     registers: tuple[int, int] | None
@@ -91,7 +92,10 @@ class WgmmaAttention(AttentionOption):
         return by_name([access.tensor for access in accesses(*self.expressions)] + written)
 
 
-def plan_wgmma(problem: Attention, schedule: Schedule, target: Target, copies_pages: bool = False) -> WgmmaAttention:
+def plan_wgmma(
+    problem: Attention, schedule: Schedule, target: Target, copies_pages: bool = False, is_short: bool = False
+) -> WgmmaAttention:
+    """With `is_short`, a tile has so few blocks that several tiles must be under way."""
     schedule.allow_only("mma tile stages tensor_maps threads", "attention on wgmma")
     tiles_scores = not (schedule.tile or schedule.mma or schedule.stages or schedule.threads)  # or they may not fit
     head, channels = problem.depth.extent.integer, problem.channel.extent.integer
@@ -152,11 +156,12 @@ def plan_wgmma(problem: Attention, schedule: Schedule, target: Target, copies_pa
     row_sinks = plain_sinks("row_out", problem.row_results)
     regions = regions_of([*feeds.values(), *epilogue.sinks, *row_sinks])
     query_bytes, piece = feeds["q"].stage_bytes, epilogue.buffer_bytes * 4 * warpgroups
-    fixed = 2 * plan_bytes + 13 * BARRIER.bytes + room_for(regions)
+    plan_stages = 4 if is_short else 2
+    fixed = plan_stages * (plan_bytes + 4 * BARRIER.bytes) + 5 * BARRIER.bytes + room_for(regions)
     stage = key_bytes + feeds["v"].stage_bytes + 4 * BARRIER.bytes
-    stages = fitting_stages(schedule, target.arch, stage, query_bytes + piece + fixed, 4 if scored else 2)
+    stages = fitting_stages(schedule, target.arch, stage, query_bytes + piece + fixed, 4 if scored or is_short else 2)
     spare = target.arch.shared_bytes - stages * stage - fixed
-    query_stages = 2 if 2 * query_bytes + piece <= spare else 1
+    query_stages = max(1, min(plan_stages, (spare - piece) // query_bytes))
     buffers = 2 if query_stages * query_bytes + 2 * piece <= spare else 1
     registers += keys * bytes_for_a_score(tiled) // 8
     guesses = not gathers_scores and registers <= (128 if warpgroups == 3 else 176)
@@ -183,6 +188,7 @@ def plan_wgmma(problem: Attention, schedule: Schedule, target: Target, copies_pa
         epilogue=epilogue,
         warpgroups=warpgroups,
         query_stages=query_stages,
+        plan_stages=plan_stages,
         buffers=buffers,
         plan_bytes=plan_bytes,
         registers={
@@ -199,8 +205,8 @@ def plan_wgmma(problem: Attention, schedule: Schedule, target: Target, copies_pa
     for role, count in rings.items():
         option.shared.add(role, BYTE, count, key_bytes if role == "k" else feeds[role].stage_bytes, alignment=1024)
     option.shared.add("staging", BYTE, 4 * warpgroups, buffers, epilogue.buffer_bytes, alignment=1024)
-    option.shared.add("plans", BYTE, 2, plan_bytes)
-    for name, count in (rings | {"plan": 2}).items():
+    option.shared.add("plans", BYTE, plan_stages, plan_bytes)
+    for name, count in (rings | {"plan": plan_stages}).items():
         option.shared.add(f"{name}_barriers", BARRIER, 2, count, alignment=8)
     option.shared.add("request_barrier", BARRIER, alignment=8)
     option.shared.add("edge_barrier", BARRIER, int(option.is_paged), alignment=8)

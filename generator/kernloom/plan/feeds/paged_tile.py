@@ -1,4 +1,4 @@
-"""A tile whose rows lie in pages, by TMA: each lane of a warp looks up a page and fetches its box."""
+"""A tile whose rows lie in pages, by TMA: each lane of a warp looks up the page of one box."""
 
 import math
 from dataclasses import dataclass
