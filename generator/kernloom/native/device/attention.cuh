@@ -157,8 +157,8 @@ template <int AtOnce, int Own> struct MergedParts {
       total *= shrink;
       KL_UNROLL for (f32& each : weighted) each *= shrink;
       KL_UNROLL for (int i = 0; i < AtOnce; ++i) {
-        if (first + i >= count) break;
-        const f32 weight = real::exp_below(peak_and_total[i][0], top) * peak_and_total[i][1];
+        // No branch, into which the compiler would sink the loads.
+        const f32 weight = real::exp_below(peak_and_total[i][0], top) * peak_and_total[i][1] * f32(first + i < count);
         total += weight;
         KL_UNROLL for (int c = 0; c < Own; ++c) weighted[c] += weight * values[i][c];
       }
