@@ -146,7 +146,9 @@ def approximated(
             sensitive.append(expr)
         elif expr.op is Op.EXP_BELOW or (expr.op in (Op.EXP, Op.EXP2) and expr.args[0].op is Op.SUBTRACT):
             sensitive += expr.args  # a huge score must cancel exactly against its row's maximum
-    exact = {*walk(*sensitive), *walk(*sums, skip=_rounds_to_narrow)}
+    # An earlier mean is divided once for a row. Its branch also keeps ptxas from putting off the loads before it.
+    means = [each for each in find(Op.DIVIDE, *sums) if each.args[0].op is Form.REDUCE]
+    exact = {*walk(*sensitive), *walk(*sums, skip=_rounds_to_narrow), *means}
     done: dict[Expr, Expr] = {}
     for expr in walk(*roots):
         done[expr] = expr if expr in exact and not sums else expr.with_args(done[arg] for arg in expr.args)
