@@ -1,5 +1,7 @@
 """Attention over caches: pages, latents, bytes, trees and ragged batches."""
 
+import sys
+
 import numpy as np
 import pytest
 from kernloom.language import make
@@ -14,6 +16,7 @@ from support import (
     on_both_targets,
     plans_of,
     root_of,
+    run,
 )
 
 SPEC = TESTS / "specs/serving.yaml"
@@ -95,3 +98,28 @@ def test_a_latent_serves_as_keys_and_values(target):
     o, _ = built(SPEC, target).latent(q, *cache.pages, cache.table, cache.lens)
     wanted = [causal(each[None], rows, rows[:, :256], 0.05)[0] for each, rows in zip(q, *cache.rows, strict=True)]
     np.testing.assert_allclose(o.astype(float), wanted, atol=0.02)
+
+
+@pytest.mark.thorough
+@on_both_targets
+def test_the_example_generates_what_pytorch_would(target):
+    pytest.importorskip("torch")
+    sizes = [
+        "--batch",
+        "2",
+        "--tokens",
+        "18",
+        "--layers",
+        "1",
+        "--heads",
+        "2",
+        "--groups",
+        "1",
+        "--hidden",
+        "128",
+        "--words",
+        "200",
+    ]
+    hidden = {"CUDA_VISIBLE_DEVICES": ""} if target == "sim" else {}
+    output = run(sys.executable, TESTS.parent / "examples/generation/generate.py", *sizes, **hidden)
+    assert float(output.split()[-1]) < 0.02

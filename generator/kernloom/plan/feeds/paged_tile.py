@@ -49,7 +49,7 @@ class PagedTile(TmaTile):
 
     @property
     def settings(self) -> Settings:
-        return super().settings | {"rows": self.granule}
+        return {**super().settings, "rows": self.granule}
 
     @property
     def expressions(self) -> list[Expr]:
