@@ -204,6 +204,14 @@ def test_a_norm_saves_its_statistic():
     assert saved_by(backward_of("x: bf16[M, N]", "y: bf16[M, N]", compute)) == [("f32", 1)]
 
 
+def test_what_is_saved_is_no_argument_that_could_share_an_inputs_memory():
+    compute = "y[m, n] = softmax(x[m, n], over=m) + bias[n]"
+    plans = plans_of(spec_of(kernel_text("x: f32[M, N]; bias: f32[N]", "y: f32[M, N]", compute, backward="[x]")))
+    (variant,) = next(iter(plans["k_forward"].variants.values()))
+    assert variant.program.tensors["bias"].shape in [tensor.shape for tensor in variant.program.saved]
+    assert {alias.output for alias in variant.aliases} <= {"y"}
+
+
 def test_a_cross_entropy_holds_its_logits_in_16_bits():
     plans = plans_of(TESTS.parent / "examples/training/model.yaml")
     assert saved_by(plans["loss_backward"]) == [("bf16", 2)]

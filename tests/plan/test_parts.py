@@ -37,7 +37,8 @@ def test_a_product_gets_the_parts_that_its_main_loop_can_run(result, schedule, w
 
 def test_attention_gets_parts_from_the_same_tables():
     plans = plans_of(SPECS / "attention.yaml") | plans_of(SPECS / "attention_patterns.yaml")
-    decode, prefill = options_of(plans["attention"])
+    packed, decode, prefill, _ = options_of(plans["attention"])
+    assert kinds(packed) == "GatheredRows TmaTile TmaTile SubscriptedStore SubscriptedStore"
     assert kinds(decode) == "GatheredRows StridedRows StridedRows SubscriptedStore SubscriptedStore"
     assert kinds(prefill) == "TmaTile TmaTile TmaTile TmaStore SubscriptedStore"
     assert kinds(options_of(plans["paged_decode"])[0]) == "GatheredRows GatheredRows GatheredRows SubscriptedStore"

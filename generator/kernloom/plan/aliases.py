@@ -24,7 +24,7 @@ def aliases_of(
     pairs = [
         (write, name)
         for write in statements
-        if write.target.role is Role.OUTPUT
+        if write.target.role is Role.OUTPUT and write.target not in program.saved
         for name, tensor in program.tensors.items()
         if tensor.role is Role.INPUT
         and (tensor.shape, tensor.dtype.bits) == (write.target.shape, write.target.dtype.bits)
