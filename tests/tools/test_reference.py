@@ -65,6 +65,24 @@ def test_too_much_work_leaves_the_middle_open():
     np.testing.assert_array_equal(value.exact[~is_open], 2 * X[~is_open])
 
 
+def test_an_infinity_that_may_leave_an_inner_sum_is_left_open():
+    x = X.copy()
+    x[0, 0] = np.inf
+    value = evaluated("y: f64[N]", "y[j] = sum(x[m, j] * w[m, n] for m in range(M) for n in range(N))", x=x)
+    assert np.isinf(value.slack).tolist() == [True] + [False] * 6
+
+
+def test_a_logsumexp_near_zero_keeps_the_error_of_its_parts():
+    compute = "y[m] = w[m] * logsumexp(x[m, n] for n in range(N))"
+    spec = spec_of(kernel_text("x: f32[M, N]; w: f32[M]", "y: f32[M]", compute, backward="[w]"))
+    (program,) = plans_of(spec)["k_backward"].programs
+    top, total = (tensor.name for tensor in program.saved)
+    arguments = {"d_y": np.ones(1), top: np.ones(1), total: np.exp([-1.0])}
+    value = Reference(program, {"M": 1, "N": 7}, arguments).run()["d_w"]
+    assert abs(value.exact[0]) < 1e-12
+    assert 2.0**-24 < value.slack[0] < 1e-5
+
+
 def test_a_scatter_adds_duplicates_and_drops_strays():
     value = evaluated("+y: f64[M, N]", "y[ids[m], n] += x[m, n]", y=np.zeros((5, 7)))
     np.testing.assert_allclose(value.exact, [X[4], X[0] + X[2], *np.zeros((3, 7))])

@@ -122,6 +122,8 @@ def applied(row: Builtin, args: Sequence[Value], dtype: DType, error: float) -> 
     if row.name in (Op.ADD, Op.SUBTRACT, Op.MULTIPLY) and dtype is F32:
         is_exact = (slack == 0) & (exact.astype(np.float32) == exact)
         return with_rounding(exact, slack, np.where(is_exact, 0, error), np.abs(exact), dtype)
+    if row.name is Op.LOG_TOTAL:  # the logarithm is rounded before the maximum cancels it
+        return with_rounding(exact, slack, error, np.abs(exact) + finite_size(operands[0]), dtype)
     return with_rounding(exact, slack, error, np.abs(exact), dtype)
 
 

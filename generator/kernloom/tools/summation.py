@@ -124,9 +124,10 @@ class Summation:
         unsure = contract(raised) * headroom > rules.near_overflow(total.dtype)
         for factor, value in zip(factors, values, strict=True):
             numbers, others = value.exact.astype(float), [other for other in values if other is not value]
+            may_move = _may_hide_factors(factor) or not all(factor.uses(index) for index in total.bound)
             if not factor.uses(*total.bound):
                 unsure = unsure | np.isinf(numbers) | (np.isnan(numbers) & (exact == 0))
-            elif len(others) > 1 or _may_hide_factors(factor) or not all(other.is_certain for other in others):
+            elif len(others) > 1 or may_move or not all(other.is_certain for other in others):
                 unsure = unsure | (contract([np.isinf(numbers) * 1.0]) > 0)
             for weights in others if headroom > 1 else ():
                 unsure = unsure | (contract([~np.isfinite(numbers) * 1.0, (weights.exact == 0) * 1.0]) > 0)
