@@ -73,3 +73,10 @@ kernels:
       d[i, j] = j + cummin(min(
           (d[i - 1, j] if i > 0 else j + 1) + 1,
           (max(i, j) if i == 0 or j == 0 else d[i - 1, j - 1]) + (a[i] % 4 != b[j] % 4)) - j, over=j)
+
+  without_a_batch:
+    doc: One sequence alone, whose tensors may still have any strides.
+    inputs: {x: "f32[T, 32]"}
+    outputs: {best: "f32[T, 32]"}
+    compute: |
+      best[t, d] = x[t, d] + max(best[t - 1, e] for e in range(32)) / 2

@@ -113,10 +113,10 @@ class RegisterProblem:
         """In the first, a block's rows lie along one index. The second takes any sizes and layouts."""
         (schedule or Schedule()).allow_only(self.keys, "a recurrence")
         flat = make.index(target.fresh_name("row"), target.facts.count(self.rows))
-        general = self._option(flat, digits_of(flat, self.rows, target.facts), target)
+        general = self._option(flat, target, is_flat=True)
         streams = [*map(Stream.of, self._step_reads), *(Stream(s.target, s.subscripts) for s in self._batched_results)]
         across = min(reversed(self.rows), key=lambda row: self._block(row).cost(streams), default=flat)
-        option = self._option(across, {}, target)
+        option = self._option(across, target, is_flat=False)
         if len(self.rows) > 1:
             option.when = make.apply(Op.AT_MOST, option.block.teams // 2, across.extent)
         option = compact(option, (*self.course.indices, across), target.facts)
@@ -146,8 +146,9 @@ class RegisterProblem:
         threads = _MOST_THREADS if members >= 4 else 32 * members
         return Block(self.course.step, across, self.inner, threads // members, threads)
 
-    def _option(self, across: Expr, digits: dict[Expr, Expr], target: Target) -> RegisterOption:
+    def _option(self, across: Expr, target: Target, is_flat: bool) -> RegisterOption:
         course, inner, block = self.course, self.inner, self._block(across)
+        digits = digits_of(across, self.rows, target.facts) if is_flat else {}
         placed = partial(replace_nodes, replacements=digits)
         members = block.threads // block.teams
         held = inner.extent.integer // members
@@ -163,7 +164,7 @@ class RegisterProblem:
         }
         types = [*(read.dtype for read in batched), *(store.target.dtype for store in self.results)]
         width = min(4, MAX_VECTOR_BYTES // max(dtype.bytes for dtype in types), held & -held)
-        lanes, alone = Lanes(inner, width, target.facts, skewed=() if digits else None), Lanes(inner, 1, target.facts)
+        lanes, alone = Lanes(inner, width, target.facts, skewed=() if is_flat else None), Lanes(inner, 1, target.facts)
 
         def in_a_step(root: Expr) -> Expr:
             return placed(replace_nodes(root, variables))
@@ -181,12 +182,12 @@ class RegisterProblem:
         option = RegisterOption(
             family="recurrence",
             template="recurrence/registers",
-            name=f"recurrence_in_registers{'_flat' * bool(digits)}",
+            name=f"recurrence_in_registers{'_flat' * is_flat}",
             needs=make.conjunction(lanes.needs),
             vectors=lanes.vectors,
             stores=self.stores,
             threads=block.threads,
-            rows=() if digits else tuple(row for row in self.rows if row is not across),
+            rows=() if is_flat else tuple(row for row in self.rows if row is not across),
             step=course.step,
             reverse=course.reverse,
             members=members,
