@@ -35,3 +35,12 @@ kernels:
     backward: [a, u]
     compute: |
       h[t, c] = sigmoid(a[t, c]) * h[t - 1, c] + u[t, c]
+
+  pooled_depthwise:
+    doc: A convolution that misses the tensor cores, whose zero gradients may meet an infinity.
+    inputs: {x: "bf16[T, 64]", w: "bf16[5, 64]"}
+    outputs: {y: "f32[T // 2, 64]"}
+    backward: [w]
+    compute: |
+      mixed[t, c] = sum(x[t + 2 - 2 * u, c] * w[u, c] for u in range(5)) + 0 * x[t, c]
+      y[p, c] = max(mixed[2 * p + i, c] for i in range(2))

@@ -77,6 +77,7 @@ class VariantPlan:
     program: Program
     root: Step
     aliases: tuple[Alias, ...]
+    convolves: bool  # a sum is spelt as a convolution, whichever family runs it
 
     @property
     def launched(self) -> list[Option]:

@@ -15,6 +15,7 @@ from kernloom.language.tree import Expr, Statement, find
 from kernloom.limits import MAX_AXES
 from kernloom.plan.aliases import aliases_of
 from kernloom.plan.convolution.menu import ConvolutionProblem
+from kernloom.plan.convolution.recognition import convolution_of
 from kernloom.plan.cuda import plan_body
 from kernloom.plan.families import HEAVIEST_FIRST, Launch, Problem, fit
 from kernloom.plan.fusion import expressions_of
@@ -178,9 +179,9 @@ class _VariantPlanner:
             self.root.options.append(replace(usual, rank=len(self.root.options)))
         in_one_launch = self.problems if self.is_one_launch else []
         seen: Counter[str] = Counter()
-        plan = VariantPlan(
-            self.program, self.root, aliases_of(self.program, self.statements, in_one_launch, self.target)
-        )
+        aliases = aliases_of(self.program, self.statements, in_one_launch, self.target)
+        convolves = any(convolution_of(each.value, self.target.for_a_trial()) for each in self.statements)
+        plan = VariantPlan(self.program, self.root, aliases, convolves or self.root.holds("convolution"))
         for number, option in enumerate(self.root.all_options()):
             seen[option.name] += bool(option.name)  # a sequence has none
             option.number, option.name = (

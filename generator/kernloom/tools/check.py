@@ -94,8 +94,8 @@ def run_case(
         if tensor.role is not Role.OUTPUT:
             guarded.fill(guarded.buffer, to_bytes(arguments[tensor.name], tensor.dtype))
     fast = any(schedule.fast_accumulation for schedule in plan.kernel.schedules)
-    attention, backward, convolution = map(variant.root.holds, ("attention", BACKWARD, "convolution"))
-    reference = Reference(program, case.sizes, arguments, attention or backward, fast, convolution=convolution)
+    attention, backward = map(variant.root.holds, ("attention", BACKWARD))
+    reference = Reference(program, case.sizes, arguments, attention or backward, fast, convolution=variant.convolves)
     wanted = reference.run() if program.statements else {}  # first, since it refuses a range that would never end
     if backward:  # a mask may hide a NaN that its zero would have been multiplied by
         wanted = {name: Value(v.exact, np.where(np.isfinite(v.exact), v.slack, np.inf)) for name, v in wanted.items()}
