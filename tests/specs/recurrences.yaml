@@ -80,3 +80,10 @@ kernels:
     outputs: {best: "f32[T, 32]"}
     compute: |
       best[t, d] = x[t, d] + max(best[t - 1, e] for e in range(32)) / 2
+
+  half_the_rows:
+    doc: The number of rows is an expression, which C++ spells with an operator that binds weakly.
+    inputs: {x: "f32[M, 24]"}
+    outputs: {y: "f32[M // 2, 24]"}
+    compute: |
+      y[p, t] = tanh(y[p, t + 1] + x[2 * p, t])

@@ -109,11 +109,11 @@ class Printer:
         return printer
 
     def inline(self, expr: Expr, bind: Mapping[str, str] | None = None) -> str:
-        """One C++ expression, for what is small."""
+        """One C++ expression, for what is small. It keeps its parentheses, so it may stand beside any operator."""
         texts: dict[Expr, str] = {}
         for each in walk(expr, skip=lambda e: e.op in _LEAVES):
             texts[each] = self._text(each, texts, bind or {})
-        return _bare(texts[expr])
+        return texts[expr]
 
     def block(
         self, roots: Sequence[Expr], bind: Mapping[str, str] | None = None, known: Mapping[Expr, str] | None = None
