@@ -1,9 +1,11 @@
 """Attention's gradients, derived or written by hand."""
 
+import numpy as np
 import pytest
 from kernloom.build.loading import library_of
 from kernloom.build.reports import usage_of
 from kernloom.tools.cases import Case
+from ml_dtypes import bfloat16
 from support import (
     TESTS,
     assert_passes,
@@ -11,9 +13,11 @@ from support import (
     built_folder,
     forecast_at,
     import_built,
+    kernel_text,
     launches,
     on_both_targets,
     plans_of,
+    spec_of,
 )
 
 SPEC = TESTS / "specs/attention_gradients.yaml"
@@ -54,6 +58,28 @@ def test_several_blocks_are_right(name, arch, target):
     library = library_of(import_built(built_folder(SPEC, target, arch, only=(name,))))
     for early in (False, True):
         assert_right(plan, library.kernels[name], Case(SIZES[name], "padded", None, early=early))
+
+
+@on_both_targets
+def test_padding_may_be_hidden_by_the_lowest_float(target):
+    inputs = "q: bf16[H, S, 32]; k: bf16[H, S, 32]; mask: f32[S, S]"
+    compute = (
+        "s[h, i, j] = sum(q[h, i, d] * k[h, j, d] for d in range(32)) / 8 + mask[i, j];"
+        "o[h, i, d] = sum(softmax(s[h, i, j], over=j) * k[h, j, d] for j in range(S))"
+    )
+    spec = spec_of(kernel_text(inputs, "o: bf16[H, S, 32]", compute, "padded", backward="[q, k]"))
+    module = import_built(built_folder(spec, target, only=("padded_forward", "padded_backward")))
+    q, k, d_o = np.random.default_rng(0).standard_normal((3, 1, 40, 32)).astype(bfloat16)
+    d_o[:, 30:] = 0
+
+    def gradients(hidden):
+        mask = np.full((40, 40), hidden, np.float32)
+        mask[:30, :30] = 0
+        return np.float32(module.padded_backward(q, k, mask, *module.padded_forward(q, k, mask), d_o=d_o))
+
+    wanted = gradients(-np.inf)
+    assert np.isfinite(wanted).all() and wanted.any()
+    np.testing.assert_allclose(gradients(np.finfo(np.float32).min), wanted, atol=0.02)
 
 
 @pytest.mark.thorough

@@ -12,6 +12,8 @@ from kernloom.plan.attention.mask import KeyRange, key_range, negated, unmasked
 from kernloom.plan.attention_backward.candidates import EXPONENTIALS
 from kernloom.plan.factors import factors_of, partition
 
+_LARGEST_ORDINARY_SCORE = 1e4
+
 
 def _conditions_for(root: Expr) -> list[Expr]:
     """The value is zero unless all of them hold."""
@@ -84,6 +86,15 @@ def with_scale_folded(weight: Expr) -> Expr:
     return weight
 
 
+def _may_hold_a_finite_mask(score: Expr) -> bool:
+    """An added term or a large constant, which may be as low as the lowest float."""
+    for expr in walk(score, skip=lambda each: each.op is Op.TANH or not each.dtype.is_float):
+        is_large = expr.op is Form.CONST and _LARGEST_ORDINARY_SCORE < abs(expr.number) < math.inf
+        if expr.dtype.is_float and (is_large or expr.op in (Op.ADD, Op.SUBTRACT)):
+            return True
+    return False
+
+
 def in_base_two(root: Expr) -> Expr:
     """For exp(score - logsumexp). The second then takes its change of base once for a whole row."""
     log2_e = make.const(math.log2(math.e), F32)
@@ -99,6 +110,8 @@ def in_base_two(root: Expr) -> Expr:
             return expr
         if expr.dtype is not F32 or find(Form.VARIABLE, top):
             return expr
+        if _may_hold_a_finite_mask(score):  # scaled apart, the two could overflow, or round and no longer cancel
+            return node(Op.EXP2, F32, make.apply(Op.MULTIPLY, make.apply(Op.SUBTRACT, score, top), log2_e))
         base = make.apply(Op.MULTIPLY, top, make.apply(Op.NEGATE, log2_e))
         return node(Op.EXP2, F32, make.apply(Op.ADD, _scaled(score, log2_e), base))
 
