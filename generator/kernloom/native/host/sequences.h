@@ -12,7 +12,7 @@ struct ScanGeometry {
 };
 
 // With `down_columns`, neighbouring threads take neighbouring rows, of which `across` lie side by side.
-ScanGeometry scan_geometry(const Device& device, i64 rows, i64 chunks, int unroll, bool down_columns, i64 across);
+ScanGeometry scan_geometry(const Device& device, i64 rows, i64 chunks, int unroll, bool down_columns, i64 across, bool may_chain);
 
 // `words` are those that a team posts for a tile.
 u64* scan_board(Call& call, const ScanGeometry& geometry, int words);

@@ -39,6 +39,7 @@ class ScanOption(Option):
     down_columns: bool  # the vector runs along the last row index, not along the steps
     width: int
     unroll: int
+    is_chained: bool | None = None  # whether blocks share a row, if it is compiled for only one of the two
     least_blocks: int  # that must fit a multiprocessor together
     scans: list[Running]  # each may use the results of those before it
     writes: list[Write]
@@ -59,12 +60,15 @@ class ScanOption(Option):
 
     @property
     def fetched(self) -> list[Expr]:
-        """The vectors that differ from tile to tile, and that no data picks. Down columns, fetching gains nothing."""
-        if self.down_columns:
-            return []
+        """The vectors that differ from tile to tile, and that no data picks."""
         roots = [*(field for scan in self.scans for field in scan.term), *(write.value for write in self.writes)]
         vectors = (vector for vector in find(Form.VECTOR, *roots) if vector.uses(self.step))
         return [vector for vector in vectors if all(at.op is Form.INDEX for at in vector.args)]
+
+    @property
+    def loaded_ahead(self) -> list[Expr]:
+        """The next tile's vectors are under way while this one is scanned."""
+        return self.fetched if self.is_chained is False else []
 
     @property
     def board_words(self) -> int:
