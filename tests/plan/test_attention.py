@@ -46,6 +46,19 @@ def test_rows_with_no_key_give_zeros(target):
 
 
 @on_both_targets
+def test_scores_that_rise_steeply_and_then_level_off(target):
+    """Keys are taken from the last to the first, so those of the first three blocks all count."""
+    rng = np.random.default_rng(0)
+    q, k, v = (rng.standard_normal((1, rows, 1, 128)).astype(ml_dtypes.bfloat16) for rows in (130, 1024, 1024))
+    q[..., 0], k[0, :, 0, 0] = 16, np.minimum((1023 - np.arange(1024)) // 128, 5) * 64
+    o, _ = built(SPECS, target).attention(q, k, v)
+    scores = q[0, :, 0].astype(float) @ k[0, :, 0].astype(float).T / np.sqrt(128)
+    weights = np.exp(scores - scores.max(1, keepdims=True))
+    wanted = weights / weights.sum(1, keepdims=True) @ v[0, :, 0].astype(float)
+    np.testing.assert_allclose(o[0, :, 0].astype(float), wanted, atol=0.01)
+
+
+@on_both_targets
 def test_nan_beyond_the_length_of_a_cache_does_not_show(target):
     q, cache = np.ones((1, 4, 128), ml_dtypes.bfloat16), np.ones((2, 16, 1, 128), ml_dtypes.bfloat16)
     cache[0, 3:] = np.nan

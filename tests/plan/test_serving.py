@@ -100,6 +100,17 @@ def test_a_latent_serves_as_keys_and_values(target):
     np.testing.assert_allclose(o.astype(float), wanted, atol=0.02)
 
 
+@on_both_targets
+@pytest.mark.parametrize("lens", [[4000, 0, 40], [*range(35), 2500, 1, 900]])
+def test_a_long_request_among_short_ones_is_split_further(lens, target):
+    kernels, cache = built(SPEC, target), Cache(lens, 16, bfloat16, (1, 64), (1, 64))
+    q = normal(bfloat16, len(lens), 1, 3, 64)
+    o, lse = kernels.paged(q, *cache.pages, cache.table, cache.lens, window=5000)
+    wanted = [causal(each, k[:, 0], v[:, 0], 1 / 8) for each, k, v in zip(q, *cache.rows, strict=True)]
+    np.testing.assert_allclose(o.astype(float), wanted, atol=0.02)
+    assert (np.isneginf(lse[:, 0, 0]) == (cache.lens == 0)).all()
+
+
 @pytest.mark.thorough
 @on_both_targets
 def test_the_example_generates_what_pytorch_would(target):

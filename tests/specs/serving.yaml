@@ -41,6 +41,13 @@ kernels:
       score[b, h, j] = dot[b, h, j] / 8 if j < lens[b] else -inf
       o[b, h, c] = sum(softmax(score[b, h, j], over=j) * v[table[b, j // 8], j % 8, h // (H // G), c] for j in range(8 * W)) / 64
 
+  other_bytes:
+    inputs: {q: "f16[B, 32]", k: "u8[B, L, 32]", v: "e5m2[B, L, 32]", lens: "i32[B]"}
+    outputs: {o: "f32[B, 32]"}
+    compute: |
+      score[b, j] = sum(q[b, d] * k[b, j, d] for d in range(32)) / 512 if j < lens[b] else -inf
+      o[b, c] = sum(softmax(score[b, j], over=j) * v[b, j, c] for j in range(L))
+
   tree:
     inputs: {q: "bf16[S, H, 64]", k: "bf16[L, 64]", v: "bf16[L, 64]", parents: "bool[S, S]"}
     outputs: {o: "bf16[S, H, 64]"}

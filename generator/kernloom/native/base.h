@@ -176,12 +176,23 @@ struct QueryTiles {
   i32 shift;    // tiles start this far before row 0, so that the partial one is the cheapest
 };
 
+// Where the parts of one request's keys leave their results.
+struct alignas(8) RequestSlots {
+  u32 first_slot, parts;
+};
+constexpr int most_key_parts = 256;
+KL_INLINE constexpr int parts_merged_at_once(int channels) { return channels > 256 ? 2 : 4; }
+KL_INLINE constexpr int merging_bytes(int channels) { return 128 * (ceil_div(channels, 32) + 2); }  // for each further warp
+
 // The rows of attention for few queries: each query, with the `group` of heads that share their keys.
 struct SharedRows {
   u32 count, group;
-  QueryTiles order;
-  u32 parts;  // that the keys are split in
+  QueryTiles order;     // of one request
+  u32 requests, parts;  // that each one's keys are split in, unless there are `slots`
+  u32 dealt_parts;      // that the requests then share
+  u32 merging_blocks;   // for the rows of one request
   f32* partials;
+  RequestSlots* slots;  // if the device deals out the parts
 };
 
 }  // namespace kernloom

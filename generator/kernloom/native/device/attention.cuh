@@ -1,6 +1,6 @@
 // What the attention kernels share. A thread holds two rows of each accumulator: value i belongs to row i / 2 % 2.
 #pragma once
-#include <kernloom/reduce.cuh>
+#include <kernloom/key_parts.cuh>
 #include <kernloom/tiles.cuh>
 #include <kernloom/window.cuh>
 
@@ -136,38 +136,6 @@ struct RowResult {
   }
 };
 
-// The same for a row whose keys were split. Each part left its normalised channels, its peak and its total. A logsumexp
-// would not do, since a large peak rounds the total away. So many parts are loaded `AtOnce`, since the launch is all latency.
-template <int AtOnce, int Own> struct MergedParts {
-  f32 weighted[Own] = {}, lse;
-
-  KL_DEVICE MergedParts(const f32* parts, int count, int channels) {
-    f32 top = -infinity, total = 0;
-    KL_ROLLED for (int first = 0; first < count; first += AtOnce) {
-      Vector<f32, 2> peak_and_total[AtOnce];
-      f32 values[AtOnce][Own];
-      KL_UNROLL for (int i = 0; i < AtOnce; ++i) {
-        const f32* const part = parts + smaller(first + i, count - 1) * (channels + 2);
-        peak_and_total[i] = load_global<Vector<f32, 2>>(part + channels);
-        KL_UNROLL for (int c = 0; c < Own; ++c) values[i][c] = load_global<f32>(part + threadIdx.x + c * (channels / Own));
-      }
-      const f32 earlier = top;
-      KL_UNROLL for (int i = 0; i < AtOnce; ++i) top = real::max(top, peak_and_total[i][0]);
-      const f32 shrink = first ? real::exp_below(earlier, top) : 0;
-      total *= shrink;
-      KL_UNROLL for (f32& each : weighted) each *= shrink;
-      KL_UNROLL for (int i = 0; i < AtOnce; ++i) {
-        // No branch, into which the compiler would sink the loads.
-        const f32 weight = real::exp_below(peak_and_total[i][0], top) * peak_and_total[i][1] * f32(first + i < count);
-        total += weight;
-        KL_UNROLL for (int c = 0; c < Own; ++c) weighted[c] += weight * values[i][c];
-      }
-    }
-    KL_UNROLL for (f32& each : weighted) each *= real::inverse_or_zero(total);
-    lse = real::log_total(top, total);
-  }
-};
-
 // What the planning warp tells the others about a tile. One of no blocks ends the work.
 struct TilePlan {
   i32 row, blocks, first_key;
@@ -218,6 +186,40 @@ template <class Feed, int Rows, int Granule> KL_DEVICE void clear_unseen_values(
   fence_async_proxy();
   sync_warp();
 }
+
+// What the warpgroup that works out the weights of wide heads hands to the other, each thread to its like.
+template <int Words> struct HandedWeights {
+  Ring<1> ring;
+  u32 buffer;
+
+  KL_DEVICE u32 at(int piece) const { return buffer + 16 * (128 * piece + threadIdx.x % 128); }
+
+  KL_DEVICE void send(const u32 (&weights)[Words], const f32 (&top)[2], const f32 (&total)[2]) {
+    ring.wait_empty();
+    store_shared(at(0), Vector<f32, 4>::of({top[0], top[1], total[0], total[1]}));
+    KL_UNROLL for (int i = 0; i < Words; i += 4) store_shared(at(1 + i / 4), Vector<u32, 4>{{weights[i], weights[i + 1], weights[i + 2], weights[i + 3]}});
+    sync_warp();
+    barrier_arrive(ring.full(), elect());
+    ring.next();
+  }
+
+  // `result` follows the new top.
+  template <int N> KL_DEVICE void receive(u32 (&weights)[Words], f32 (&top)[2], f32 (&total)[2], f32 (&result)[N], const Scale& scale) {
+    ring.wait_full();
+    const auto state = load_shared<Vector<f32, 4>>(at(0));
+    KL_UNROLL for (int i = 0; i < Words; i += 4) {
+      const auto piece = load_shared<Vector<u32, 4>>(at(1 + i / 4));
+      KL_UNROLL for (int j = 0; j < 4; ++j) weights[i + j] = piece[j];
+    }
+    sync_warp();
+    barrier_arrive(ring.empty(), elect());
+    ring.next();
+    total[0] = state[2], total[1] = state[3];
+    if (!any_lane(state[0] != top[0] || state[1] != top[1])) return;
+    const f32 shrink[] = {raise_top(top[0], state[0], scale), raise_top(top[1], state[1], scale)};
+    KL_UNROLL for (int i = 0; i < N; ++i) result[i] *= shrink[i / 2 % 2];
+  }
+};
 
 // From eight registers that hold the even channels of 16 and then the odd ones, to pairs of neighbours.
 template <int N> KL_DEVICE void to_pairs_of_channels(f32 (&result)[N]) {

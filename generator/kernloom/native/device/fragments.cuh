@@ -33,7 +33,7 @@ KL_DEVICE void load_fragment(u32 (&words)[4], u32 tile, int line, int step) {
 template <int Bytes, int Padded> KL_DEVICE void copy_row(u32 to, const u8* from, bool exists) {
   KL_UNROLL for (int start = 0; start < Padded; start += 128) {
     const int byte = start + threadIdx.x % 8 * 16;
-    if (start + 128 <= Padded || byte < Padded) copy_async_or_zeros(to + start, from + start, exists && (start + 128 <= Bytes || byte < Bytes));
+    if (start + 128 <= Padded || byte < Padded) copy_ahead_or_zeros(to + start, from + start, exists && (start + 128 <= Bytes || byte < Bytes));
   }
 }
 
@@ -85,6 +85,12 @@ template <class Wide, class Narrow> KL_DEVICE u32 widened(u32 bytes) {
   if constexpr (same_type<Narrow, e4m3>) {
     const u32 halves = ptx::e4m3_pair_as_f16(u16(bytes));
     return same_type<Wide, f16> ? halves : Wide::pack(ptx::widen_f16(u16(halves)), ptx::widen_f16(u16(halves >> 16)));
+  } else if constexpr (same_type<Wide, f16>) {
+    const u32 apart = (bytes & 0xff) | (bytes << 8 & 0xff0000);
+    if constexpr (same_type<Narrow, e5m2>) return apart << 8;
+    // An integer goes into the fraction of 1024, which is then taken off.
+    constexpr bool is_signed = is_signed_integer<Narrow>;
+    return ptx::multiply_add_pairs<false>(apart ^ (is_signed ? 0x64806480 : 0x64006400), 0x3c003c00, is_signed ? 0xe480e480 : 0xe400e400);
   } else {
     return Wide::pack(f32(bit_cast<Narrow>(u8(bytes))), f32(bit_cast<Narrow>(u8(bytes >> 8))));
   }

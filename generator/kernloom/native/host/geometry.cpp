@@ -16,7 +16,9 @@ ReduceGeometry resident_rows(i64 rows, i64 chunks, const ReduceLimits& limits) {
                                                                   : power_of_two_from(ceil_div<i64>(members, preferred), limits.max_cluster);
   const bool within_warp = members <= 32 && cluster == 1;
   const i64 needed = ceil_div<i64>(members, 32 * cluster) * 32;
-  const i64 threads = limits.threads ? limits.threads : within_warp ? 128 : needed;
+  // The device starts under one block a nanosecond, so very many need more than a few vectors each.
+  const int for_short_rows = limits.unroll == 1 && rows >= (1 << 18) / larger<i64>(members, 1) ? 256 : 128;
+  const i64 threads = limits.threads ? limits.threads : within_warp ? smaller(for_short_rows, limits.max_threads) : needed;
   const int size = within_warp ? power_of_two_from(members, 32) : int(threads);
   const i64 blocks = ceil_div<i64>(rows, larger<i64>(threads / larger(size, 1), 1)) * cluster;
   const bool fits = chunks > 0 && needed <= threads && threads <= limits.max_threads && blocks >> 31 == 0;
@@ -74,11 +76,30 @@ QueryTiles held_tiles(const Device& device, i64 heads, i64 members, i64 row_tile
   return {u32(heads), u32(row_tiles), u32(smaller(heads, section)), 0};
 }
 
-int key_splits(const Device& device, i64 tiles, i64 key_blocks, int blocks_per_multiprocessor) {
-  const i64 room = i64(device.multiprocessors) * blocks_per_multiprocessor / larger<i64>(tiles, 1);
-  const int parts = int(integer::clamp<i64>(smaller(room, key_blocks / 4), 1, 256));
-  KL_WITNESS(splits_sum(parts));
-  return parts;
+KeyLaunches split_keys(Call& call, SharedRows& rows, const KeyRequest& request) {
+  const auto& [key_blocks, fixed_parts, blocks_per_multiprocessor, channels, lengths_differ] = request;
+  const i64 own_tiles = i64(rows.order.heads) * rows.order.row_tiles, own_rows = i64(rows.order.heads) * rows.count;
+  const i64 tiles = rows.requests * own_tiles, capacity = i64(call.device().multiprocessors) * blocks_per_multiprocessor;
+  // Two blocks on each multiprocessor keep the memory busy. Any more must be long enough to repay their merging.
+  const i64 useful = larger(key_blocks / 8, smaller(key_blocks / 4, 2 * call.device().multiprocessors / tiles));
+  rows.parts = fixed_parts ? fixed_parts : u32(integer::clamp<i64>(smaller(capacity / tiles, useful), 1, most_key_parts));
+  KL_WITNESS(splits_sum(rows.parts));
+  // Many waves even out by themselves, and a short request cannot keep the others waiting long.
+  const i64 waves = ceil_div(tiles, capacity);
+  const bool balances = lengths_differ && 1 < rows.requests && rows.requests <= 1024 && waves <= 4 && key_blocks >= 32 * waves;
+  rows.dealt_parts = balances ? u32(smaller(i64(rows.requests) * rows.parts, ceil_div(3 * capacity, 2 * own_tiles))) : 0;
+  const i64 slots = balances ? rows.requests + rows.dealt_parts : i64(rows.requests) * rows.parts;
+  if (slots == rows.requests) return {tiles, 0, 0, 0};
+  rows.partials = static_cast<f32*>(call.scratch_bytes(count_of({slots, own_rows, 4 * (channels + 2)})));
+  if (balances) rows.slots = static_cast<RequestSlots*>(call.scratch_bytes(rows.requests * sizeof(RequestSlots)));
+  // Where most requests are left whole, starting a block for each row would be most of the second launch's time.
+  rows.merging_blocks = u32(rows.parts > 1 ? own_rows : smaller(own_rows, ceil_div<i64>(8 * call.device().multiprocessors, rows.requests)));
+  // A long request has more parts than the average. Further warps for it are not worth the registers of wide heads.
+  const int warps = integer::clamp(ceil_div<int>(rows.parts, parts_merged_at_once(channels)), balances && channels <= 256 ? 4 : 1, 16);
+  // The empty blocks would let the others crowd into some of the multiprocessors, unless each has room for only its share.
+  const i64 share = ceil_div<i64>(tiles * rows.parts, call.device().multiprocessors);
+  const i64 padded = balances && share < blocks_per_multiprocessor ? architectures[call.device().architecture].shared_bytes / (share + 1) + 1024 : 0;
+  return {slots * own_tiles, i64(rows.requests) * rows.merging_blocks, warps, padded};
 }
 
 }  // namespace kernloom::host

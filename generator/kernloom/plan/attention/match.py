@@ -75,10 +75,14 @@ class Attention:
         )
 
     @property
-    def sequence_ends(self) -> Tensor | None:
-        """If each query's keys start with its own sequence, the tensor that says where sequences end."""
+    def own_sequence(self) -> Expr | None:
+        """The `segment` of the query, if each query's keys start with its own sequence."""
         segments = find(Form.SEGMENT, self.keys.low) if self.keys.low else []
-        return next((segment.tensor for segment in segments if segment.args[0] is self.query), None)
+        return next((segment for segment in segments if segment.args[0] is self.query), None)
+
+    @property
+    def sequence_ends(self) -> Tensor | None:
+        return self.own_sequence.tensor if self.own_sequence else None
 
     @property
     def mask_moves(self) -> bool:

@@ -1,11 +1,11 @@
 """Attention on mma.sync. It can gather its keys row by row, so it also serves decoding and paged caches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from kernloom.hardware.dtypes import I8, U8, DType
+from kernloom.hardware.dtypes import F16, I8, U8, DType
 from kernloom.hardware.mma import FP8, native_mma
 from kernloom.language import make
-from kernloom.language.tree import Expr, Tensor
+from kernloom.language.tree import Expr, Tensor, accesses
 from kernloom.plan.attention.match import Attention
 from kernloom.plan.attention.option import AttentionOption, operands_of, stored_first, tile_of
 from kernloom.plan.epilogue import Epilogue, plain_sinks
@@ -32,10 +32,18 @@ class RowsAttention(AttentionOption):
     blocks_per_multiprocessor: int
 
     @property
-    def merged_channels(self) -> int:
-        """That each thread of the second launch takes."""
-        channels = self.problem.channel.extent.integer
-        return channels // 128 if channels % 128 == 0 else 1
+    def request_indices(self) -> tuple[Expr, ...]:
+        """The first batch indices, if data gives their keys a range of its own. Their parts are then balanced."""
+        problem = self.problem
+        reads = accesses(*filter(None, (problem.keys.low, problem.keys.high)))
+        used = [place for place, index in enumerate(problem.batch) if any(read.uses(index) for read in reads)]
+        indices = problem.batch[: used[-1] + 1] if used and not (self.splits or problem.request) else ()
+        return () if problem.head in indices else indices
+
+    @property
+    def own_batch(self) -> tuple[Expr, ...]:
+        """The further ones, within a request."""
+        return self.problem.batch[len(self.request_indices) :]
 
     @property
     def kernel_suffixes(self) -> list[str]:
@@ -133,6 +141,8 @@ def plan_mma(problem: Attention, schedule: Schedule, target: Target, splits: int
     row_sinks = plain_sinks("row_out", problem.row_results)
     regions = regions_of([*feeds.values(), *epilogue.sinks, *row_sinks])
     mma = resolve_mma(schedule, native_mma("mma", 8, problem.dtype, problem.dtype), target.arch)
+    # A byte widens to f16 in a quarter of the instructions. Weights fit f16, but queries need not.
+    value_mma = replace(mma, a=F16, b=F16) if feeds["v"].is_narrow else mma
     slot_bytes = max(feeds["k"].stage_bytes, feeds["v"].stage_bytes)
     fixed = feeds["q"].stage_bytes + 8 * queries + 96 + room_for(regions)
     stages = fitting_stages(schedule, target.arch, 2 * slot_bytes, fixed, 2 if warps == 1 else 1, least=1)
@@ -147,7 +157,7 @@ def plan_mma(problem: Attention, schedule: Schedule, target: Target, splits: int
         tile=(queries, keys),
         stages=stages,
         score_mma=mma,
-        value_mma=mma,
+        value_mma=value_mma,
         row_sinks=row_sinks,
         feeds=feeds,
         epilogue=epilogue,

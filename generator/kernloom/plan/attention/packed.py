@@ -21,7 +21,7 @@ from kernloom.spec.model import Schedule
 
 _PANEL, _WIDTH = 64, 128
 _MOST_STAGES, _MOST_ACCUMULATORS = 4, 200
-_SPARE_BYTES = 2048  # of shared memory, for ranges and barriers
+_SPARE_BYTES = 512  # of shared memory, for barriers
 
 
 @dataclass(kw_only=True)
@@ -76,20 +76,26 @@ def _views(
     return views
 
 
+def _handed_bytes(problem: Attention, keys: int) -> int:
+    """Of `HandedWeights` in attention.cuh."""
+    return 128 * (keys + 16) * problem.is_wide
+
+
 def plan_packed(problem: Attention, target: Target, copies_pages: bool = False) -> PackedAttention:
-    """Two warpgroups take 64 rows each; or, if the heads are wide, half of the channels of the same rows."""
+    """Two warpgroups take 64 rows each; or, if the heads are wide, half of the channels, and one the scores."""
     prelude: list[Step] = []
     views = _views(problem, copies_pages, prelude, target)
     depth, channels = problem.depth.extent.integer, problem.channel.extent.integer
     rows, own_channels = (64, channels // 2) if problem.is_wide else (128, channels)
     columns = {role: round_up(size, _PANEL) for role, size in (("k", depth), ("v", channels)) if role in views}
     query_tile = OperandTile(problem.dtype, rows, columns["k"], True, _WIDTH)
-    room, key_bytes = target.arch.shared_bytes - query_tile.bytes - _SPARE_BYTES, 2 * sum(columns.values())
+    room, key_bytes = target.arch.shared_bytes - query_tile.bytes - 8 * rows - _SPARE_BYTES, 2 * sum(columns.values())
     gathers = any(access.uses(problem.key) for access in accesses(problem.score, problem.also_seen))
     keys = next(
         count
         for count in (128, 64, 32)[gathers:]
-        if 2 * count * key_bytes <= room and own_channels // 2 + 3 * count // 4 <= _MOST_ACCUMULATORS
+        if 2 * count * key_bytes + _handed_bytes(problem, count) <= room
+        and own_channels // 2 + 3 * count // 4 <= _MOST_ACCUMULATORS
     )
     feeds, start = {}, 0
     for role, (view, pages) in views.items():
@@ -105,7 +111,7 @@ def plan_packed(problem: Attention, target: Target, copies_pages: bool = False) 
         threads=384,
         problem=problem,
         tile=(rows, keys),
-        stages=min(_MOST_STAGES, room // start),
+        stages=min(_MOST_STAGES, (room - _handed_bytes(problem, keys)) // start),
         score_mma=native_mma("wgmma", keys, problem.dtype, problem.dtype),
         value_mma=native_mma("wgmma", own_channels, problem.dtype, problem.dtype),
         row_sinks=plain_sinks("row_out", problem.row_results),
@@ -121,9 +127,11 @@ def plan_packed(problem: Attention, target: Target, copies_pages: bool = False) 
     )
     option.shared.add("q", BYTE, query_tile.bytes, alignment=1024)
     option.shared.add("stages", BYTE, option.stages, start, alignment=1024)
+    option.shared.add("handed", BYTE, _handed_bytes(problem, keys))
     option.shared.add("ranges", INT, rows, 2)
     option.shared.add("slots", WORD, 24)
     option.shared.add("stage_barriers", BARRIER, 2, option.stages, alignment=8)
+    option.shared.add("handed_barriers", BARRIER, 2 * problem.is_wide, alignment=8)
     option.shared.add("edge_barrier", BARRIER, alignment=8)
     option.shared.extend(regions_of(option.feeds_and_sinks))
     return option

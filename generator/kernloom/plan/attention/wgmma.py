@@ -51,7 +51,9 @@ class WgmmaAttention(AttentionOption):
     ahead: int  # exponentials of each thread that run under the previous block's product with the values
     first_ahead: int  # the same in a tile's first block
     tests_guess_early: bool  # on the first weight, so that a block which must be redone skips the others
+    follows_growth: bool  # after a wrong guess, blocks take their maximum for as long as it rises steeply
     guess_limit: float  # a block is redone with a true maximum if its weights sum past this; 0 never guesses
+    claims_ahead: int = 2  # blocks before a tile's last. Planning the next takes about that long
 
     @property
     def granule(self) -> int:
@@ -163,6 +165,8 @@ def plan_wgmma(
     spare = target.arch.shared_bytes - stages * stage - fixed
     query_stages = max(1, min(plan_stages, (spare - piece) // query_bytes))
     buffers = 2 if query_stages * query_bytes + 2 * piece <= spare else 1
+    if problem.mask_moves and query_stages * query_bytes + buffers * piece + 2 * plan_bytes <= spare:
+        plan_stages += 1  # a short tile ends before the next is planned
     registers += keys * bytes_for_a_score(tiled) // 8
     guesses = not gathers_scores and registers <= (128 if warpgroups == 3 else 176)
     ahead = (8 if warpgroups == 3 else keys // 4) * guesses
@@ -199,6 +203,7 @@ def plan_wgmma(
         ahead=ahead,
         first_ahead=0 if warpgroups == 3 else keys // 2 if hurries else ahead,
         tests_guess_early=hurries,
+        follows_growth=hurries,
         guess_limit=(2.0**15 if problem.dtype is F16 else 2.0**64) * guesses,
     )
     rings = {"q": query_stages, "k": stages, "v": stages}

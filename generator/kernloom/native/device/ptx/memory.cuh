@@ -170,6 +170,12 @@ KL_DEVICE void copy_async_or_zeros(u32 to, const void* from, bool copies) {
                ::"r"(to), "l"(from), "r"(u32(copies)) : "memory");
 }
 
+// The same, where the rest of its 256 bytes will soon be wanted from L2.
+KL_DEVICE void copy_ahead_or_zeros(u32 to, const void* from, bool copies) {
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global.L2::256B [%0], [%1], 16, p; }"
+               ::"r"(to), "l"(from), "r"(u32(copies)) : "memory");
+}
+
 KL_DEVICE void copy_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int Pending> KL_DEVICE void copy_wait() { asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory"); }
 

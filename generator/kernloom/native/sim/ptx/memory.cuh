@@ -80,6 +80,7 @@ template <class T> T atomic_add_shared(u32 address, T value) {
 using sim::copy_async;
 using sim::copy_commit;
 inline void copy_async_or_zeros(u32 to, const void* from, bool copies) { copy_async(to, from, 16 * copies); }
+inline void copy_ahead_or_zeros(u32 to, const void* from, bool copies) { copy_async_or_zeros(to, from, copies); }
 template <int Pending> void copy_wait() { sim::copy_wait(Pending); }
 
 template <bool Transposed = false> void load_matrices(u32* words, u32 row_address) {

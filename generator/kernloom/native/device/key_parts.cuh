@@ -1,0 +1,97 @@
+// Attention whose keys are split among blocks: which part a block takes, and how the parts of a row are joined.
+#pragma once
+#include <kernloom/reduce.cuh>
+
+namespace kernloom {
+
+// One part of a request's keys. Its results wait in a slot of the scratch memory, beside those of its other parts.
+struct KeyPart : RequestSlots {
+  u32 request, part;
+
+  KL_DEVICE bool exists() const { return part < parts; }
+};
+
+KL_DEVICE KeyPart equal_part(const SharedRows& rows, u32 slot) {
+  const u32 request = slot / rows.parts;
+  return {{request * rows.parts, rows.parts}, request, slot - request * rows.parts};
+}
+
+// Each request gets parts in proportion to its blocks of keys, and at least one. That rounding adds at most one for
+// each, so some slots stay empty. Every warp works this out for itself, which costs less than a launch would.
+template <class BlocksOf> KL_DEVICE KeyPart balanced_part(const SharedRows& rows, u32 slot, BlocksOf blocks_of) {
+  constexpr u32 least_blocks = 2;  // of a part
+  const auto blocks_at = [&](u32 request) KL_LAMBDA { return request < rows.requests ? blocks_of(request) : 0; };
+  Sum<f32> total;
+  KL_UNROLL_BY_FOUR for (u32 request = lane_index(); request < rows.requests; request += 32) total.value += f32(blocks_at(request));
+  merge_lanes(total);
+  const f32 parts_for_a_block = f32(rows.dealt_parts) * ptx::reciprocal(larger(total.value, 1.0f));
+  KL_ROLLED for (u32 first = 0, taken = 0; first < rows.requests; first += 32) {
+    const u32 request = first + lane_index(), blocks = blocks_at(request);
+    const u32 wanted = smaller(u32(f32(blocks) * parts_for_a_block + 0.5f), smaller<u32>(blocks / least_blocks, most_key_parts));
+    const u32 parts = larger<u32>(wanted, request < rows.requests), end = taken + sum_up_to_lane(parts);
+    taken = shuffle(end, 31);
+    if (slot >= taken) continue;
+    Sum<i32> earlier{end <= slot};
+    merge_lanes(earlier);
+    return shuffle(KeyPart{{end - parts, parts}, request, slot - (end - parts)}, earlier.value);
+  }
+  return {};
+}
+
+// A row whose keys were split. Each part left its normalised channels, its peak and its total. A logsumexp would not do,
+// since a large peak rounds the total away. The launch is all latency, so a warp loads several parts at once, and many
+// parts are shared among warps. A lane's channels are 32 apart.
+template <int Channels> struct MergedParts {
+  static constexpr int own = (Channels + 31) / 32, at_once = parts_merged_at_once(Channels);
+  f32 weighted[own] = {}, top = -infinity, total = 0;
+
+  struct Part {
+    f32 values[own], peak, total, scale;  // the scale makes its values a sum
+  };
+
+  static KL_DEVICE int warps_for(int count) { return smaller<int>(ceil_div(count, at_once), blockDim.x / 32); }
+
+  // Those past the end repeat the last. A branch would keep the loads from being under way together.
+  template <class Load> KL_DEVICE void add(int first, int end, int step, const Load& load) {
+    KL_ROLLED for (; first < end; first += step) {
+      Part parts[at_once];
+      f32 high = top;
+      KL_UNROLL for (int i = 0; i < at_once; ++i) parts[i] = load(smaller(first + i, end - 1)), high = real::max(high, parts[i].peak);
+      const f32 shrink = real::exp_below(top, high);
+      top = high, total *= shrink;
+      KL_UNROLL for (f32& each : weighted) each *= shrink;
+      KL_UNROLL for (int i = 0; i < at_once; ++i) {
+        const f32 weight = first + i < end ? real::exp_below(parts[i].peak, top) : 0;
+        total += weight * parts[i].total;
+        KL_UNROLL for (int c = 0; c < own; ++c) weighted[c] += weight * parts[i].scale * parts[i].values[c];
+      }
+    }
+  }
+
+  // Only the first warp gets the whole.
+  KL_DEVICE MergedParts(const f32* saved, i64 pitch, int count, int warps) {
+    const int warp = warp_index();
+    add(warp * at_once, count, warps * at_once, [&](int number) KL_LAMBDA {
+      const f32* const from = saved + number * pitch;
+      const auto peak_and_total = load_global<Vector<f32, 2>>(from + Channels);
+      Part part{{}, peak_and_total[0], peak_and_total[1], peak_and_total[1]};
+      KL_UNROLL for (int c = 0; c < own; ++c) part.values[c] = load_global<f32>(from + smaller(lane_index() + 32 * c, Channels - 1));
+      return part;
+    });
+    if (warps == 1) return;
+    const auto word = [](int of_warp, int i) KL_LAMBDA { return shared_base() + (of_warp - 1) * merging_bytes(Channels) + 128 * i + 4 * lane_index(); };
+    if (warp > 0) {
+      KL_UNROLL for (int c = 0; c < own; ++c) store_shared(word(warp, c), weighted[c]);
+      store_shared(word(warp, own), top), store_shared(word(warp, own + 1), total);
+    }
+    sync_named(1, 32 * warps);
+    add(1, warp == 0 ? warps : 0, at_once, [&](int other) KL_LAMBDA {
+      Part part{{}, load_shared<f32>(word(other, own)), load_shared<f32>(word(other, own + 1)), 1};
+      KL_UNROLL for (int c = 0; c < own; ++c) part.values[c] = load_shared<f32>(word(other, c));
+      return part;
+    });
+    sync_named(1, 32 * warps);
+  }
+};
+
+}  // namespace kernloom
