@@ -115,6 +115,16 @@ KERNELS = {
         "y[m, n] = x[m, n] * gain[n] - max(x[m, i] for i in range(N)) + n // 4",
         "weighted_norm",
     ),
+    "classes": kernel_text(
+        "x: bf16[B, T, C]",
+        "weight: f32[B, T, C]; best: i64[B, T]",
+        "weight[b, t, c] = softmax(x[b, t, c], over=c); best[b, t] = argmax(x[b, t, c] for c in range(C))",
+        "classes",
+    ),
+    "reordered": kernel_text(
+        "x: bf16[A, B, C, D]", "y: bf16[B, A, C, D]", "y[b, a, c, d] = x[a, b, c, d]", "reordered"
+    ),
+    "weighted": kernel_text("x: bf16[M, N]; gain: f32[N]", "y: f32[M, N]", "y[m, n] = x[m, n] * gain[n]", "weighted"),
     "spread": kernel_text(
         "x: f32[A, B, C]",
         "y: f32[B]",
@@ -231,7 +241,9 @@ def test_a_large_call_moves_its_tensors_once(name, sizes):
 
 def test_a_long_row_gives_its_mean_and_its_variance_in_one_pass():
     options = plans_of(spec_of(*SPEC))["spread"].variants[HOPPER][0].launched
-    assert {len(option.passes) for option in options if not option.resident} == {1}
+    assert {len(option.passes) for option in options if "resident" not in option.name and "few" not in option.name} == {
+        1
+    }
 
 
 @on_both_targets
@@ -282,10 +294,42 @@ def test_axes_that_follow_each_other_are_walked_as_one(order, target):
 
 
 @on_both_targets
-def test_a_thread_takes_several_short_sums_down_odd_columns(target):
-    kernels, x = built(spec_of(*SPEC), target), integers(3, 2, 7, 143)
+@pytest.mark.parametrize(("shape", "schedule"), [((3, 2, 7, 4803), "few_x1"), ((1, 9, 8, 4104), "few_x4")])
+def test_a_thread_takes_several_short_sums_whole(shape, schedule, target):
+    kernels, x = built(spec_of(*SPEC), target), integers(*shape)
     assert (kernels.short_sums(x) == x.astype(np.float32).sum((0, 1))).all()
-    assert "spread" in last_schedule(kernels)
+    assert schedule in last_schedule(kernels)
+
+
+@on_both_targets
+@pytest.mark.parametrize("classes", [1, 3, 5])
+def test_a_thread_takes_several_short_rows_whole(classes, target):
+    kernels, x = built(spec_of(*SPEC), target), integers(11, 3001, classes)
+    weights, best = kernels.classes(x)
+    exponentials = np.exp(x.astype(np.float64))
+    np.testing.assert_allclose(weights, exponentials / exponentials.sum(2, keepdims=True), rtol=1e-5)
+    assert (best == x.astype(np.float32).argmax(2)).all()
+    assert last_schedule(kernels) == "reduce_few_x1"
+
+
+@on_both_targets
+def test_odd_rows_that_change_their_order_are_stored_in_vectors(target):
+    kernels, x = built(spec_of(*SPEC), target), integers(3, 5, 7, 43)
+    assert (kernels.reordered(x) == x.transpose(1, 0, 2, 3)).all()
+    assert "ragged" in last_schedule(kernels)
+
+
+def test_a_weight_along_a_short_odd_axis_leaves_the_vectors():
+    kernels, x, gain = built(spec_of(*SPEC)), integers(64, 13), np.arange(13, dtype=np.float32)
+    assert (kernels.weighted(x, gain) == x.astype(np.float32) * gain).all()
+    assert last_schedule(kernels).endswith("as_one_run")
+
+
+def test_a_short_axis_is_dealt_out_only_if_its_lines_lie_close():
+    kernels = built(SPECS)
+    for x, is_close in ((integers(64, 4), True), (integers(64, 40)[:, :4], False)):
+        assert (kernels.transpose(x) == x.T).all()
+        assert ("deinterleaving" in last_schedule(kernels)) == is_close
 
 
 def test_a_weight_does_not_keep_odd_rows_from_vectors():

@@ -170,14 +170,14 @@ BUILTINS = {
         ),
         Builtin(Op.RELU, 1, "number", lambda x: np.maximum(x, np.zeros_like(x)), slopes=("1 if y > 0 else 0",)),
         Builtin(
-            Op.SIGMOID, 1, "float", _sigmoid, ulps=4, approximate=True, instructions=12, slopes=("y * sigmoid(-a)",)
+            Op.SIGMOID, 1, "float", _sigmoid, ulps=5, approximate=True, instructions=12, slopes=("y * sigmoid(-a)",)
         ),
         Builtin(
             Op.SILU,
             1,
             "float",
             lambda x: x * _sigmoid(x),
-            ulps=4,
+            ulps=5,
             approximate=True,
             instructions=13,
             slopes=("sigmoid(a) * (1 + a * (1 - sigmoid(a)))",),

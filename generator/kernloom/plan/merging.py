@@ -30,6 +30,11 @@ class Merger:
     def _tensor(self, tensor: Tensor) -> Tensor:
         return replace(tensor, shape=self._spliced(tensor.shape, self.first_axes[tensor], self.index.extent))
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        """With their axes merged."""
+        return list(map(self._tensor, self.first_axes))
+
     def indices(self, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
         return tuple(self.index if index is self.run[-1] else index for index in indices if index not in self.run[:-1])
 

@@ -25,6 +25,7 @@ from kernloom.plan.model import VariantPlan
 from kernloom.plan.option import Option
 from kernloom.plan.ranges.option import RangesOption
 from kernloom.plan.recurrence.option import MemoryOption, RecurrenceOption
+from kernloom.plan.reduce.few import FewOption
 from kernloom.plan.reduce.option import ReduceOption
 from kernloom.plan.scan.option import ScanOption
 from kernloom.plan.sort.option import Method, SortOption
@@ -86,6 +87,8 @@ def _tiles(option: Option | None) -> dict[Expr, int]:
             per_block // 4 if option.resident and option.max_cluster == 1 else per_block * (1 if option.resident else 4)
         )
         return {option.columns[-1]: long} | dict.fromkeys(option.rows[-1:], 4)
+    if isinstance(option, FewOption):
+        return {option.rows[-1]: 32 * option.width, option.columns[-1]: option.unroll}
     if isinstance(option, MapOption):
         return {option.indices[-1]: option.side} | dict.fromkeys(
             [option.across] if option.across else option.indices[-2:-1], option.side

@@ -61,7 +61,9 @@ template <class T> KL_DEVICE bool isinf(T x) { return abs(x) == T(infinity); }
 template <class T> KL_DEVICE T sign(T x) { return x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x; }
 template <class T> KL_DEVICE T clamp(T x, T low, T high) { return min(max(x, low), high); }
 template <class T> KL_DEVICE T relu(T x) { return max(x, T(0)); }
-template <class T> KL_DEVICE T sigmoid(T x) { return 1 / (1 + exp(-x)); }
+// An exact division has a branch, which later loads would wait behind.
+KL_DEVICE f32 sigmoid(f32 x) { return ptx::divide(1, 1 + exp(-x)); }
+KL_DEVICE f64 sigmoid(f64 x) { return 1 / (1 + exp(-x)); }
 template <class T> KL_DEVICE T silu(T x) { return x * sigmoid(x); }
 template <class T> KL_DEVICE T gelu(T x) { return T(0.5) * x * erfc(x * T(-0.70710678118654752)); }
 template <class T> KL_DEVICE T gelu_tanh(T x) { return x * sigmoid(T(1.5957691216057308) * x * (1 + T(0.044715) * x * x)); }

@@ -3,7 +3,7 @@
 namespace kernloom::host {
 namespace {
 
-constexpr int line_bytes = 128, longest_side_for_vectors = 512;
+constexpr int sector_bytes = 32, line_bytes = 128, longest_side_for_vectors = 512;
 constexpr f64 cached_bytes = 16 << 20;
 constexpr i64 least_bytes_for_boxes = 1 << 20;  // below that, another launch costs more than scattered accesses
 
@@ -187,13 +187,15 @@ Walk walk_in_vectors(Space box, const Stream& stream, int along, u32 pitch) {
 }  // namespace
 
 bool lies_across(const Array& input, const Array& result) {
-  const int last = input.rank - 1;
+  int last = input.rank - 1;
+  i64 run = 1;  // that both have in the same order
+  for (; last >= 0 && (input.shape[last] == 1 || input.strides[last] == run); --last) run *= input.shape[last];
   bool runs_across = false, repeats = false;
   for (int axis = 0; axis <= last; ++axis) {
-    if (input.shape[axis] > 1) runs_across |= axis < last && input.strides[axis] == 1, repeats |= input.strides[axis] == 0;
+    if (input.shape[axis] > 1) runs_across |= input.strides[axis] == run, repeats |= input.strides[axis] == 0;
   }
   const bool is_large = input.span_bytes() >= least_bytes_for_boxes;
-  return runs_across && !repeats && is_large && input.shape[last] > 1 && result.strides[result.rank - 1] == 1;
+  return runs_across && !repeats && is_large && run * input.element_bytes < sector_bytes && result.strides[result.rank - 1] == 1;
 }
 
 WalkedRows walked_rows(const Device& device, List<i64> row_extents, const Stream& by_rows, const Indices& columns,
@@ -204,7 +206,8 @@ WalkedRows walked_rows(const Device& device, List<i64> row_extents, const Stream
   // A warp takes the run that is contiguous, and as many of the other kind as there is room for.
   const bool is_down = least_stride(row_space, by_rows) < least_stride(column_space, by_columns);
   const i64 run = is_down ? dense_run(row_space, by_rows, row_walk) : dense_run(column_space, by_columns, column_walk);
-  const int together = power_of_two_from(run ? run : 1, 32);
+  // Along a short row, two turns each halve the cost of finding it.
+  const int together = power_of_two_from(!is_down && 8 < run && run <= 32 ? ceil_div<i64>(run, 2) : larger<i64>(run, 1), 32);
   const int spacing = power_of_two_from(rows, is_down ? together : 32 / together);
   const i64 capacity = i64(device.multiprocessors) * 1024;
   // Several waves of small blocks end evenly, but a thread needs a few turns to repay its merging.
@@ -228,6 +231,8 @@ WalkedRows walked_rows(const Device& device, List<i64> row_extents, const Stream
   const bool widens = is_down && spacing == 32 && row_blocks > 1 && parts <= 64;
   return {row_walk, column_walk, geometry, {{rows, chunks, 1, spacing, sharing, parts, 0, nullptr}, wide, wide_blocks, widens}};
 }
+
+Walk whole_rows(const Indices& rows, const Stream& by_rows, int lanes) { return walk_of(Space(rows), by_rows, {lanes, lanes, 0}); }
 
 int plan_boxes(const Indices& indices, List<Stream> streams, Boxes& boxes, List<Walk*> walks) {
   const Space space(indices), box = box_in(space, streams);

@@ -21,7 +21,7 @@ struct Indices {
 // Whether a walk can number so many elements.
 inline bool is_walkable(i64 count) { return count >> 30 == 0; }
 
-// Whether a large input is contiguous along another axis than the result's last, so that no one order suits both.
+// Whether a large input runs on along another axis than the result does, within less than a sector, so that no one order suits both.
 bool lies_across(const Array& input, const Array& result);
 
 struct WalkedRows {
@@ -33,6 +33,9 @@ struct WalkedRows {
 // The two streams are one read, by the rows' indices and by the columns'. A thread's `unroll` lanes lie along a column.
 WalkedRows walked_rows(const Device& device, List<i64> rows, const Stream& by_rows, const Indices& columns, const Stream& by_columns,
                        const ReduceLimits& limits);
+
+// For threads that each take up to `lanes` rows whole.
+Walk whole_rows(const Indices& rows, const Stream& by_rows, int lanes);
 
 // `walks` gets one for each stream, of which the first is the write. Gives the threads of a block.
 int plan_boxes(const Indices& indices, List<Stream> streams, Boxes& boxes, List<Walk*> walks);

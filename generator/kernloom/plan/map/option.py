@@ -30,6 +30,15 @@ class Sweep:
     reductions: dict[Tensor, Reduction]  # over all elements, by the tensor that takes each tile's part
 
 
+@dataclass(frozen=True)
+class CloseLines:
+    """A kernel that is only fast while a tensor's stride along this axis is at most `stride`."""
+
+    tensor: Tensor
+    axis: int
+    stride: int
+
+
 @dataclass(kw_only=True)
 class MapOption(RowOption):
     indices: tuple[Expr, ...]
@@ -42,6 +51,7 @@ class MapOption(RowOption):
     staged: list[Staged] = field(default_factory=list)
     riders: Sweep | None = None
     fastest: Expr | None = None  # an index that neighbouring threads differ in, before they do in the last
+    close_lines: CloseLines | None = None
     private: Statement | None = None  # a scatter that each block first gathers in shared memory
 
     @property

@@ -1,20 +1,21 @@
 """Pointwise statements: a grid-stride loop over vectors, with tiles where reads run across the writes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from kernloom.language import make
 from kernloom.language.algebra import is_size
 from kernloom.language.kinds import Form, Op
-from kernloom.language.tree import Expr, Statement, accesses, find, replace_nodes, walk
+from kernloom.language.tree import Expr, Statement, Tensor, accesses, find, replace_nodes, walk
 from kernloom.plan.compact import compact
 from kernloom.plan.costs import code_size, instructions
 from kernloom.plan.fusion import expressions_of, races, with_values
 from kernloom.plan.lanes import Lanes, block_threads, runs_across, vector_width
 from kernloom.plan.map.blocking import by_several_rows
 from kernloom.plan.map.boxes import in_boxes
-from kernloom.plan.map.option import MapOption, adds_four
-from kernloom.plan.map.ragged import for_ragged_rows, taps_in
+from kernloom.plan.map.option import CloseLines, MapOption, adds_four
+from kernloom.plan.map.ragged import for_moved_rows, for_ragged_rows, taps_in
 from kernloom.plan.map.tiles import crossing_reads, tiled, with_boxes
 from kernloom.plan.merging import merger_of, merger_of_all
 from kernloom.plan.model import Target
@@ -26,6 +27,7 @@ KEYS = "threads vector unroll"
 _MAX_PRIVATE_BINS = 8192
 _SPREAD, _SHORTEST_RUN = 4, 4
 _MANY_READS, _MANY_AXES, _SHORT_AXIS = 8, 3, 8
+_FARTHEST_LINE = 2 * _SHORT_AXIS
 _STRIP_BYTES, _CACHED_BYTES = 1024, 16 << 20
 _COSTLY_ROW = 16  # instructions that a row's elements share, from which vectors are spread too
 _LONGEST_SPREAD = 600  # instructions for an element
@@ -71,12 +73,15 @@ class MapProblem:
         one_by_one: list[Option] = [boxes] if boxes else [*self._one_by_one(scalar, target)]
         flat = [option for option in self._flat(width, target) if option.width > 1 or not boxes]
         if boxes and not any(len(option.indices) == 1 for option in flat):
-            flat += self._as_one_run(width, target)
+            flat += self._as_one_run(width, target) or self._with_moved_rows(width, target)
         vectors = [*self._with_flat_rows(width, target), *vectors] if len(vectors) == 1 else vectors
         return [*vectors, *flat, *for_ragged_rows(self.stores, self.indices, width, target), *one_by_one, scalar]
 
-    def _looping(self, width: int, schedule: Schedule, target: Target) -> MapOption:
-        lanes = Lanes(self.indices[-1], width, target.facts)
+    def _looping(
+        self, width: int, schedule: Schedule, target: Target, aligned: Sequence[Tensor] | None = None
+    ) -> MapOption:
+        """If `aligned` is given, only those tensors move in vectors."""
+        lanes = Lanes(self.indices[-1], width, target.facts, skewed=aligned)
         writes = [lanes.write(store) for store in self.stores]
         extent = self.indices[-1].extent
         whole = target.facts.is_multiple(extent, width) or any(
@@ -109,13 +114,15 @@ class MapProblem:
         """For reads along a very short axis. Neighbouring threads take its elements, so that L1 turns the data."""
         *outer, last = self.indices
         reads = find(Form.READ, *(store.value for store in self.stores))
-        short = next((read.args[-1] for read in reads if runs_across(read, last) and read.args[-1] in outer), None)
-        if not short or width == 1 or (when := make.apply(Op.AT_MOST, short.extent, _SHORT_AXIS)) is make.FALSE:
+        read = next((read for read in reads if runs_across(read, last) and read.args[-1] in outer), None)
+        if not read or width == 1 or (when := make.apply(Op.AT_MOST, read.args[-1].extent, _SHORT_AXIS)) is make.FALSE:
             return []
+        line_axis = max(axis for axis, subscript in enumerate(read.args) if subscript.uses(last))
         plain = self._looping(width, Schedule(), target)
         needs = make.conjunction([plain.needs, make.divides(width, last.extent)])
         option = replace(plain, name=f"{plain.name}_deinterleaving", when=when, needs=needs, unroll=2, tail=[])
-        return [compact(replace(option, fastest=short), self.indices, target.facts)]
+        option = replace(option, fastest=read.args[-1], close_lines=CloseLines(read.tensor, line_axis, _FARTHEST_LINE))
+        return [compact(option, self.indices, target.facts)]
 
     def _in_halves(self, plain: MapOption, target: Target) -> MapOption | None:
         """For `a if c < H else b` along 2 H columns. A thread takes c and H + c, and so works out each branch once."""
@@ -181,8 +188,17 @@ class MapProblem:
         if is_aligned or not (merger := merger_of_all(self.stores, self.indices, target.facts)):
             return []
         flat = MapProblem(tuple(map(merger.statement, self.stores)), (merger.index,))
-        option = compact(replace(flat._looping(width, Schedule(), target), unroll=2), flat.indices, target.facts)
+        looping = flat._looping(width, Schedule(), target, aligned=merger.tensors)
+        option = compact(replace(looping, unroll=2), flat.indices, target.facts)
         return [replace(merger.option(option, self.stores), name=f"{option.name}_as_one_run")]
+
+    def _with_moved_rows(self, width: int, target: Target) -> list[MapOption]:
+        if taps_in(self.stores, self.indices[-1]):
+            return []
+        if not (merger := merger_of(self.indices, [], self.stores, target.facts)):
+            return for_moved_rows(self.stores, self.indices, width, target)
+        stores, indices = tuple(map(merger.statement, self.stores)), merger.indices(self.indices)
+        return [merger.option(option, self.stores) for option in for_moved_rows(stores, indices, width, target)]
 
     def _in_strips(self, plain: MapOption, target: Target) -> MapOption | None:
         """Rows that are gathered several times are taken a strip of columns at a time, which L2 can keep."""

@@ -15,7 +15,7 @@ from kernloom.plan.map.option import MapOption
 from kernloom.plan.model import Target
 
 _LONGEST = 1000  # instructions for an element, of which each lane gets a copy
-_SHORTEST_ROW = 12
+_SHORTEST_ROW, _SHORTEST_MOVED_ROW = 12, 64
 
 
 @dataclass(kw_only=True)
@@ -47,22 +47,40 @@ def for_ragged_rows(
 ) -> list[MapOption]:
     """One kernel for inputs whose rows are aligned, and one for the others."""
     last, taps = indices[-1], taps_in(stores, indices[-1])
-    if not taps or len(indices) < 2 or width == 1 or not all(_fills_rows(store, width) for store in stores):
+    if not taps or not (first := _first_of_a_vector(stores, indices, width, target)):
         return []
-    when = make.apply(Op.AT_MOST, _SHORTEST_ROW, last.extent)
-    if code_size(stores) > _LONGEST or when is make.FALSE or target.facts.is_multiple(last.extent, width):
-        return []
-    # Its last lanes lie past the row's end, so no read may count as inside by the row's extent.
-    first = make.index(last.name, make.apply(Op.MULTIPLY, width, make.ceil_divide(last.extent, width)))
     aligned, scalar = (Lanes(first, width, target.facts, skewed=skewed) for skewed in (None, ()))
-    options = [_option(stores, indices, each, when, target) for each in (aligned, scalar)]
+    options = [_option(stores, indices, each, _SHORTEST_ROW, target) for each in (aligned, scalar)]
     wants_vectors = aligned.vectors and make.divides(width, last.extent) not in aligned.needs
     shares_elements = all(stride_along(read.args[-1], last) == 1 for read in taps)
     return [option for option, is_wanted in zip(options, (wants_vectors, shares_elements), strict=True) if is_wanted]
 
 
+def for_moved_rows(
+    stores: Sequence[Statement], indices: tuple[Expr, ...], width: int, target: Target
+) -> list[MapOption]:
+    """For long rows of any length that change their order. Boxes would turn what needs no turning."""
+    first = _first_of_a_vector(stores, indices, width, target)
+    if not first or width <= 4:  # wider elements reach the memory's speed one by one
+        return []
+    return [_option(stores, indices, Lanes(first, width, target.facts, skewed=()), _SHORTEST_MOVED_ROW, target)]
+
+
+def _first_of_a_vector(
+    stores: Sequence[Statement], indices: tuple[Expr, ...], width: int, target: Target
+) -> Expr | None:
+    """Its last lanes lie past the row's end, so no read may count as inside by the row's extent."""
+    last = indices[-1]
+    if len(indices) < 2 or width == 1 or not all(_fills_rows(store, width) for store in stores):
+        return None
+    is_short = make.apply(Op.AT_MOST, _SHORTEST_ROW, last.extent) is make.FALSE
+    if code_size(stores) > _LONGEST or is_short or target.facts.is_multiple(last.extent, width):
+        return None
+    return make.index(last.name, make.apply(Op.MULTIPLY, width, make.ceil_divide(last.extent, width)))
+
+
 def _option(
-    stores: Sequence[Statement], indices: tuple[Expr, ...], lanes: Lanes, when: Expr, target: Target
+    stores: Sequence[Statement], indices: tuple[Expr, ...], lanes: Lanes, shortest: int, target: Target
 ) -> MapOption:
     own, values = (*indices[:-1], lanes.index), {}
     for store in stores:
@@ -75,7 +93,7 @@ def _option(
         family="map",
         template="map/ragged",
         name=f"map_x{lanes.width}_ragged" + "_reads" * (not lanes.vectors),
-        when=when,
+        when=make.apply(Op.AT_MOST, shortest, indices[-1].extent),
         needs=make.conjunction(lanes.needs),
         vectors=lanes.vectors,
         stores=tuple(stores),

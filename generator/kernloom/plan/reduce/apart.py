@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from kernloom.language import make
-from kernloom.language.kinds import Form
+from kernloom.language.kinds import Form, Op
 from kernloom.language.tree import Expr, Statement, Tensor, find, replace_nodes, walk
 from kernloom.plan.lowering import scratch_statement
 from kernloom.plan.map.boxes import in_boxes
@@ -12,6 +12,9 @@ from kernloom.plan.model import Target
 from kernloom.plan.option import Option, Step, by_name
 from kernloom.plan.reduce.option import ReduceOption
 from kernloom.spec.model import Role
+
+_LINE_BYTES, _SECTOR_BYTES = 128, 32
+_LEAST_TERMS, _LEAST_ELEMENTS = 1024, 1 << 23
 
 
 @dataclass(kw_only=True)
@@ -31,14 +34,30 @@ def _crossings(stores: Sequence[Statement]) -> list[tuple[Tensor, Tensor]]:
     return [(tensor, result) for tensor, result in pairs.items() if tensor.rank > 1]
 
 
+def _splits_sectors(run: Expr, result: Tensor, rows: Sequence[Expr], columns: Sequence[Expr], target: Target) -> Expr:
+    """Whether different blocks of one launch would write the parts of most sectors, and too long apart for L2."""
+    line, sector = (make.const(8 * count // result.dtype.bits) for count in (_LINE_BYTES, _SECTOR_BYTES))
+    limits = (
+        (make.ONE, make.apply(Op.MODULO, run, sector)),
+        (run, line),
+        (make.const(_LEAST_TERMS), target.facts.count(columns)),
+        (make.const(_LEAST_ELEMENTS), target.facts.count((*rows, *columns))),
+    )
+    return make.conjunction(make.apply(Op.AT_MOST, *pair) for pair in limits)
+
+
 def reduced_and_mapped_apart(
     stores: Sequence[Statement],
     rows: tuple[Expr, ...],
     columns: tuple[Expr, ...],
     reducing: Callable[[Sequence[Statement]], list[ReduceOption]],
+    run: Expr,
     target: Target,
 ) -> list[Option]:
-    """`reducing` gives the kernels for stores that have one element for each row."""
+    """`reducing` gives the kernels for stores that have one element for each row.
+
+    `run` is the results between one term and the next, or zero.
+    """
     per_element = [store for store in stores if len(store.indices) > len(rows)]
     crossings = _crossings(per_element)
     if not crossings or any(store.target.role is Role.UPDATE for store in stores):
@@ -69,6 +88,7 @@ def reduced_and_mapped_apart(
                 Step("reduce", texts, [kernels[0]], scratch, "an input lies across the result"),
                 Step("map", texts, [kernels[1]]),
             ],
+            when=_splits_sectors(run, first.target, rows, columns, target),
             crossings=crossings,
             indices=first.indices,
             arguments=by_name([t for kernel in kernels for t in kernel.tensors if t not in scratch]),

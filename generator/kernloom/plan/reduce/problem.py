@@ -17,6 +17,7 @@ from kernloom.plan.merging import Merger, merger_of
 from kernloom.plan.model import Target, Unavailable
 from kernloom.plan.option import Option, by_name
 from kernloom.plan.reduce.apart import reduced_and_mapped_apart
+from kernloom.plan.reduce.few import FewOption, with_few_terms
 from kernloom.plan.reduce.option import Held, ReduceOption, Skew
 from kernloom.plan.reduce.passes import passes_over
 from kernloom.plan.reduce.registers import cached_vectors, held_values, rounded_once, saved_by_keeping, unrolls_for
@@ -26,7 +27,8 @@ from kernloom.spec.model import Schedule
 
 KEYS = "threads vector unroll cluster split_k"
 _LEAST_TINY_ROWS = 1 << 16
-_SPREAD, _FEW_TERMS, _LEAST_SPREAD_ROW = 4, 12, 128
+_FEW_LANES = 4
+_ROWS_FOR_SMALL_TEAMS, _ELEMENTS_FOR_LARGE_TEAMS = 1 << 14, 1 << 25
 
 
 @dataclass(frozen=True)
@@ -96,12 +98,15 @@ class ReduceProblem:
             return list(self._options(schedule, target))
         flat, own = self._flat(target), self._options(None, target)
         first_scalar = next(place for place, option in enumerate(own) if option.width == 1)
-        others = [*self._with_spread_rows(target), *self._apart(target)]
-        return [*flat, *own[:first_scalar], *others, *own[first_scalar:]]
+        vectors, few = [*flat, *own[:first_scalar]], [*self._apart(target), *self._few(1, target)]
+        if self.down_columns:  # where a team would merge a state for each lane of its vectors
+            return [*self._few_in_vectors(target), *few, *vectors, *own[first_scalar:]]
+        return [*vectors, *few, *own[first_scalar:]]
 
     def few_options(self, target: Target) -> list[ReduceOption]:
         """For a launch that few calls take: one kernel with vectors, and one for any layout."""
         streamed = next(option for option in self._options(None, target) if not option.resident)
+        streamed = replace(streamed, when=make.TRUE)
         scalar = [self.option(1, 4, False, Schedule(), target)] if streamed.width > 1 else []
         return [streamed, *scalar]
 
@@ -128,34 +133,30 @@ class ReduceProblem:
         options = self._merged(merger)._options(None, target)
         return [merger.option(option, self.stores) for option in options if option.width > 1]
 
-    def _with_spread_rows(self, target: Target) -> list[ReduceOption]:
-        """For a few terms down unaligned columns. A thread takes several results, to have enough loads in flight."""
-        facts = target.facts
-        is_short = make.apply(Op.AT_MOST, facts.count(self.columns), _FEW_TERMS)
-        if not self.down_columns or is_short is make.FALSE or facts.is_multiple(self.rows[-1].extent, _SPREAD):
+    def _few_in_vectors(self, target: Target) -> list[FewOption]:
+        """Down columns. Wide results narrow the vectors, until single elements do as well."""
+        if not self.down_columns:
             return []
-        merger = self._merger(target)
-        flat = self._merged(merger) if merger else self
-        row = flat.rows[-1]
-        if not all(store.subscripts[-1:] == (row,) and store.target.shape[-1] is row.extent for store in flat.stores):
+        width = vector_width(
+            [*self.terms.values(), *expressions_of(self.stores)], self.stores, self.rows[-1], Schedule()
+        )
+        if width < _FEW_LANES:
             return []
-        step = make.ceil_divide(row.extent, _SPREAD)
-        index = make.index(row.name, make.apply(Op.MULTIPLY, _SPREAD, step))
-        steps = make.apply(Op.MULTIPLY, make.apply(Op.MODULO, index, _SPREAD), step)
-        # What lies past the row's end is dropped by falling outside the tensor.
-        position = make.apply(Op.ADD, make.apply(Op.FLOOR_DIVIDE, index, _SPREAD), steps)
-        spread = flat._merged(Merger((row,), index, {}, {row: position}))
-        option = spread.option(_SPREAD, 2 if self._is_heavy else 4, False, Schedule(), target, skewed=(), down=True)
-        when = make.conjunction([is_short, make.apply(Op.AT_MOST, _LEAST_SPREAD_ROW, row.extent)])
-        option = replace(option, name=f"{option.name}_spread", when=when, threads=512)
-        option = compact(option, (*flat.rows[:-1], *flat.columns, row), facts, find(Form.READ, *flat.terms.values()))
-        return [merger.option(option, self.stores) if merger else option]
+        is_aligned = target.facts.is_multiple(self.rows[-1].extent, MAX_VECTOR_BYTES)
+        if not is_aligned and (merger := merger_of(self.rows, list(self.terms.values()), self.stores, target.facts)):
+            return [merger.option(option, self.stores) for option in self._merged(merger)._few(width, target)]
+        return self._few(width, target)
+
+    def _few(self, width: int, target: Target) -> list[FewOption]:
+        return with_few_terms(self.stores, self.rows, self.columns, self.terms, width, self.down_columns, target)
 
     def _apart(self, target: Target) -> list[Option]:
         def statistics(stores: Sequence[Statement]) -> list[ReduceOption]:
             return replace(self, stores=tuple(stores))._walked(target)
 
-        return reduced_and_mapped_apart(self.stores, self.rows, self.columns, statistics, target)
+        return reduced_and_mapped_apart(
+            self.stores, self.rows, self.columns, statistics, self._run_between_columns(), target
+        )
 
     def _options(self, schedule: Schedule | None, target: Target) -> list[ReduceOption]:
         given = schedule or Schedule()
@@ -167,6 +168,8 @@ class ReduceProblem:
         streamed = self.option(
             width, given.unroll or (2 if self._is_heavy else 3 if self.down_columns else 4), False, given, target
         )
+        if not schedule and self.down_columns and width > _FEW_LANES and streamed.saved_bytes > 4 * width:
+            streamed = self._with_few_lanes(target)
         options = []
         if not self.down_columns and not given.split_k:
             unrolls = [given.unroll] if given.unroll else unrolls_for(streamed, self._is_short())
@@ -187,6 +190,14 @@ class ReduceProblem:
         scalar = self.option(1, 2, False, given, target)
         skewed = self._skewed(options[-1] if options and streamed.rereads else streamed, target)
         return [*options, streamed, *skewed, *self._walked(target), scalar]
+
+    def _with_few_lanes(self, target: Target) -> ReduceOption:
+        """Each lane has a state that is costly to merge. Large teams merge often, and had better have just one."""
+        rows, columns = target.facts.count(self.rows), target.facts.count(self.columns)
+        has_small_teams = make.apply(Op.AT_MOST, _ROWS_FOR_SMALL_TEAMS, rows)
+        is_long = make.apply(Op.AT_MOST, _ELEMENTS_FOR_LARGE_TEAMS, make.apply(Op.MULTIPLY, rows, columns))
+        option = self.option(_FEW_LANES, 4 if self._is_heavy else 8, False, Schedule(), target)
+        return replace(option, when=make.apply(Op.OR, has_small_teams, is_long))
 
     def _walked(self, target: Target) -> list[ReduceOption]:
         """For any layout. A register holds a single element, so a thread needs many in flight."""
@@ -266,9 +277,8 @@ class ReduceProblem:
         target: Target,
         walked: Stream | None = None,
         skewed: Sequence[Tensor] | None = None,
-        down: bool = False,
     ) -> ReduceOption:
-        varies = self.rows[-1:] if down or self.down_columns else ()
+        varies = self.rows[-1:] if self.down_columns else ()
         down = bool(varies or walked)  # a walk's teams may lie either way
         lanes = Lanes((varies or self.columns)[-1], width, target.facts, skewed=skewed)
         plain_passes, results = passes_over(self.terms, self.columns, varies, saves_passes=not resident)
@@ -353,5 +363,8 @@ class ReduceProblem:
         if resident and unroll == 1 and not schedule.unroll and not self._is_short():
             # One vector a thread hides no latency, so it suits only short rows, or so few that latency is all there is.
             columns, rows = (make.product(index.extent for index in indices) for indices in (self.columns, self.rows))
-            option.when = make.apply(Op.OR, make.apply(Op.LESS, columns, 16 * width), make.apply(Op.AT_MOST, rows, 128))
+            vectors = 16 if len(self.rows) + len(self.columns) <= 4 else 4  # more indices make its place costly
+            option.when = make.apply(
+                Op.OR, make.apply(Op.LESS, columns, vectors * width), make.apply(Op.AT_MOST, rows, 128)
+            )
         return option
