@@ -81,9 +81,13 @@ def test_unused_slots_of_pages_do_not_show(queries, schedule, target):
 
 
 @on_both_targets
-def test_chunks_decodes_and_empty_requests_share_a_call(target):
-    kernels, cache = built(SPEC, target), Cache([300, 17, 0, 70, 129], 16, np.float16, (1, 40), (1, 24))
-    ends = np.cumsum([100, 1, 0, 70, 1], dtype=np.int32)
+@pytest.mark.parametrize(
+    ("lens", "tokens"),
+    [([300, 17, 0, 70, 129], [100, 1, 0, 70, 1]), ([300, 16_500, 0, *[9] * 70, 9000], [100, 2, 0, *[1] * 70, 1])],
+)
+def test_chunks_decodes_and_empty_requests_share_a_call(lens, tokens, target):
+    kernels, cache = built(SPEC, target), Cache(lens, 16, np.float16, (1, 40), (1, 24))
+    ends = np.cumsum(tokens, dtype=np.int32)
     q, (k, v) = normal(np.float16, ends[-1], 3, 40), cache.pages
     o = kernels.ragged(q, k, v.transpose(0, 2, 1, 3).copy(), cache.table, cache.lens, ends)
     assert "ragged" in last_schedule(kernels)

@@ -189,8 +189,10 @@ struct SharedRows {
   u32 count, group;
   QueryTiles order;     // of one request
   u32 requests, parts;  // that each one's keys are split in, unless there are `slots`
-  u32 dealt_parts;      // that the requests then share
-  u32 merging_blocks;   // for the rows of one request
+  u32 dealt_parts;      // that the requests then share, before rounding
+  u32 slot_count;
+  u32 saved_rows;      // for each head, in a slot
+  u32 merging_blocks;  // for the rows of one request
   f32* partials;
   RequestSlots* slots;  // if the device deals out the parts
 };

@@ -165,7 +165,7 @@ struct RequestTile {
 // which wait for the tensor cores, run beside decodes, which wait for memory.
 template <int Rows, class End> KL_DEVICE RequestTile tile_of_a_request(const Tensor<End, 1>& ends, const SharedRows& rows, u32 turn) {
   const u32 slot = turn % 2 ? rows.order.row_tiles - 1 - turn / 2 : turn / 2, requests = ends.shape[0];
-  const auto end_of = [&](u32 request) KL_LAMBDA { return u32(integer::clamp<i64>(ends.at(request), 0, rows.count / rows.group)) * rows.group; };
+  const auto end_of = [&](u32 request) KL_LAMBDA { return RequestRows::end_of(ends, rows, request); };
   u32 request = 0;
   KL_UNROLL_BY_FOUR for (u32 earlier = lane_index(); earlier < requests; earlier += 32) request += end_of(earlier) / Rows + earlier < slot;
   KL_UNROLL for (int distance = 1; distance < 32; distance *= 2) request += shuffle_xor(request, distance);

@@ -1,6 +1,7 @@
 // Attention whose keys are split among blocks: which part a block takes, and how the parts of a row are joined.
 #pragma once
 #include <kernloom/reduce.cuh>
+#include <kernloom/tensor.cuh>
 
 namespace kernloom {
 
@@ -16,27 +17,64 @@ KL_DEVICE KeyPart equal_part(const SharedRows& rows, u32 slot) {
   return {{request * rows.parts, rows.parts}, request, slot - request * rows.parts};
 }
 
-// Each request gets parts in proportion to its blocks of keys, and at least one. That rounding adds at most one for
-// each, so some slots stay empty. Every warp works this out for itself, which costs less than a launch would.
-template <class BlocksOf> KL_DEVICE KeyPart balanced_part(const SharedRows& rows, u32 slot, BlocksOf blocks_of) {
-  constexpr u32 least_blocks = 2;  // of a part
-  const auto blocks_at = [&](u32 request) KL_LAMBDA { return request < rows.requests ? blocks_of(request) : 0; };
-  Sum<f32> total;
-  KL_UNROLL_BY_FOUR for (u32 request = lane_index(); request < rows.requests; request += 32) total.value += f32(blocks_at(request));
-  merge_lanes(total);
-  const f32 parts_for_a_block = f32(rows.dealt_parts) * ptx::reciprocal(larger(total.value, 1.0f));
-  KL_ROLLED for (u32 first = 0, taken = 0; first < rows.requests; first += 32) {
-    const u32 request = first + lane_index(), blocks = blocks_at(request);
-    const u32 wanted = smaller(u32(f32(blocks) * parts_for_a_block + 0.5f), smaller<u32>(blocks / least_blocks, most_key_parts));
-    const u32 parts = larger<u32>(wanted, request < rows.requests), end = taken + sum_up_to_lane(parts);
-    taken = shuffle(end, 31);
-    if (slot >= taken) continue;
-    Sum<i32> earlier{end <= slot};
-    merge_lanes(earlier);
-    return shuffle(KeyPart{{end - parts, parts}, request, slot - (end - parts)}, earlier.value);
+// Where requests lie end to end, the rows of one.
+struct RequestRows {
+  u32 start, end;
+
+  KL_DEVICE RequestRows(u32 start, u32 end) : start(start), end(end) {}
+  template <class End> KL_DEVICE RequestRows(const Tensor<End, 1>& ends, const SharedRows& rows, i64 request)
+      : start(end_of(ends, rows, request - 1)), end(end_of(ends, rows, request)) {}
+
+  template <class End> static KL_DEVICE u32 end_of(const Tensor<End, 1>& ends, const SharedRows& rows, i64 request) {
+    return u32(integer::clamp<i64>(ends.at_or_zero(request), 0, rows.count / rows.group)) * rows.group;
   }
-  return {};
-}
+
+  KL_DEVICE u32 count() const { return larger(end, start) - start; }
+};
+
+struct RequestLoad {
+  u32 blocks;  // of keys that may be split
+  f32 work;    // of all its tiles, in such blocks
+};
+
+// Gives each request parts in proportion to its keys. Every warp works this out for itself, which costs less than a launch would.
+template <class LoadOf> struct Dealer {
+  static constexpr u32 least_blocks = 2;  // of a part
+  const SharedRows& rows;
+  const LoadOf& load_of;
+  f32 parts_for_a_block = 0;
+
+  KL_DEVICE Dealer(const SharedRows& rows, const LoadOf& load_of) : rows(rows), load_of(load_of) {
+    if (!rows.slots) return;
+    Sum<f32> total;
+    KL_UNROLL_BY_FOUR for (u32 request = lane_index(); request < rows.requests; request += 32) total.value += load_of(request).work;
+    merge_lanes(total);
+    parts_for_a_block = f32(rows.dealt_parts) * ptx::reciprocal(larger(total.value, 1.0f));
+  }
+
+  // A request that is left whole counts as `of_whole` parts.
+  KL_DEVICE u32 parts_of(u32 request, u32 of_whole) const {
+    if (request >= rows.requests) return 0;
+    const u32 blocks = load_of(request).blocks;
+    const u32 parts = smaller(u32(f32(blocks) * parts_for_a_block + 0.5f), smaller<u32>(blocks / least_blocks, most_key_parts));
+    return parts > 1 ? parts : of_whole;
+  }
+
+  // The last slots stay empty. The first block also notes each request's slots for the launch that joins them.
+  KL_DEVICE KeyPart part_in(u32 slot, u32 of_whole) const {
+    KeyPart found{};
+    KL_ROLLED for (u32 first = 0, taken = 0; first < rows.requests && (taken <= slot || blockIdx.x == 0); first += 32) {
+      const u32 request = first + lane_index(), parts = parts_of(request, of_whole), end = taken + sum_up_to_lane(parts);
+      const RequestSlots own{end - parts, parts};
+      if (blockIdx.x == 0 && threadIdx.x < 32 && request < rows.requests) store_global(rows.slots + request, own);
+      if (const u32 holders = lanes_where(own.first_slot <= slot && slot < end)) {
+        found = shuffle(KeyPart{own, request, slot - own.first_slot}, ptx::lowest_bit(holders));
+      }
+      taken = shuffle(end, 31);
+    }
+    return found;
+  }
+};
 
 // A row whose keys were split. Each part left its normalised channels, its peak and its total. A logsumexp would not do,
 // since a large peak rounds the total away. The launch is all latency, so a warp loads several parts at once, and many

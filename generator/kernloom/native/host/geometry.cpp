@@ -76,30 +76,4 @@ QueryTiles held_tiles(const Device& device, i64 heads, i64 members, i64 row_tile
   return {u32(heads), u32(row_tiles), u32(smaller(heads, section)), 0};
 }
 
-KeyLaunches split_keys(Call& call, SharedRows& rows, const KeyRequest& request) {
-  const auto& [key_blocks, fixed_parts, blocks_per_multiprocessor, channels, lengths_differ] = request;
-  const i64 own_tiles = i64(rows.order.heads) * rows.order.row_tiles, own_rows = i64(rows.order.heads) * rows.count;
-  const i64 tiles = rows.requests * own_tiles, capacity = i64(call.device().multiprocessors) * blocks_per_multiprocessor;
-  // Two blocks on each multiprocessor keep the memory busy. Any more must be long enough to repay their merging.
-  const i64 useful = larger(key_blocks / 8, smaller(key_blocks / 4, 2 * call.device().multiprocessors / tiles));
-  rows.parts = fixed_parts ? fixed_parts : u32(integer::clamp<i64>(smaller(capacity / tiles, useful), 1, most_key_parts));
-  KL_WITNESS(splits_sum(rows.parts));
-  // Many waves even out by themselves, and a short request cannot keep the others waiting long.
-  const i64 waves = ceil_div(tiles, capacity);
-  const bool balances = lengths_differ && 1 < rows.requests && rows.requests <= 1024 && waves <= 4 && key_blocks >= 32 * waves;
-  rows.dealt_parts = balances ? u32(smaller(i64(rows.requests) * rows.parts, ceil_div(3 * capacity, 2 * own_tiles))) : 0;
-  const i64 slots = balances ? rows.requests + rows.dealt_parts : i64(rows.requests) * rows.parts;
-  if (slots == rows.requests) return {tiles, 0, 0, 0};
-  rows.partials = static_cast<f32*>(call.scratch_bytes(count_of({slots, own_rows, 4 * (channels + 2)})));
-  if (balances) rows.slots = static_cast<RequestSlots*>(call.scratch_bytes(rows.requests * sizeof(RequestSlots)));
-  // Where most requests are left whole, starting a block for each row would be most of the second launch's time.
-  rows.merging_blocks = u32(rows.parts > 1 ? own_rows : smaller(own_rows, ceil_div<i64>(8 * call.device().multiprocessors, rows.requests)));
-  // A long request has more parts than the average. Further warps for it are not worth the registers of wide heads.
-  const int warps = integer::clamp(ceil_div<int>(rows.parts, parts_merged_at_once(channels)), balances && channels <= 256 ? 4 : 1, 16);
-  // The empty blocks would let the others crowd into some of the multiprocessors, unless each has room for only its share.
-  const i64 share = ceil_div<i64>(tiles * rows.parts, call.device().multiprocessors);
-  const i64 padded = balances && share < blocks_per_multiprocessor ? architectures[call.device().architecture].shared_bytes / (share + 1) + 1024 : 0;
-  return {slots * own_tiles, i64(rows.requests) * rows.merging_blocks, warps, padded};
-}
-
 }  // namespace kernloom::host

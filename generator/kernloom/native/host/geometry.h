@@ -38,20 +38,4 @@ QueryTiles query_tiles(i64 heads, i64 group, i64 queries, int tile_rows, i64 byt
 QueryTiles one_tile_a_block(const Device& device, i64 heads, i64 row_tiles, bool lengths_differ);
 QueryTiles held_tiles(const Device& device, i64 heads, i64 members, i64 row_tiles, bool lengths_differ);
 
-// What a kernel that splits attention's keys was compiled for, and the sizes of this call.
-struct KeyRequest {
-  i64 key_blocks;
-  int fixed_parts, blocks_per_multiprocessor, channels;
-  bool lengths_differ;  // from request to request, by data
-};
-
-struct KeyLaunches {
-  i64 blocks, merge_blocks;  // the second is 0 if nothing is split
-  int merge_warps;
-  i64 least_shared_bytes;
-};
-
-// Splits the keys, so that few row tiles still fill the device, and takes the scratch memory for that.
-KeyLaunches split_keys(Call& call, SharedRows& rows, const KeyRequest& request);
-
 }  // namespace kernloom::host
