@@ -1,4 +1,4 @@
-"""The host's time for one call with given outputs, beside a Triton launch. It needs `scons` run first."""
+"""The host's time for one call with given outputs, beside `torch.add` and a Triton launch. It needs `scons` run first."""
 
 import statistics
 import sys
@@ -31,14 +31,15 @@ def microseconds(call, count=500):
 def main():
     a, b, y = torch.randn(3, 64, 64, device="cuda", dtype=torch.bfloat16)
     calls = {
+        "torch.add": lambda: torch.add(a, b, out=y),
         "Triton": lambda: silu_mul[(4,)](a, b, y, 4096, BLOCK=1024),
         "silu_mul": lambda: kernels.silu_mul(a, b, y=y),
         "linear": lambda: kernels.linear(a, b, y=y),
     }
     rounds = [{name: microseconds(call) for name, call in calls.items()} for _ in range(21)]
     for name in calls:
-        ratio = statistics.median(each[name] / each["Triton"] for each in rounds)
-        print(f"{name}: {statistics.median(each[name] for each in rounds):.1f} µs, {ratio:.2f} of Triton's")
+        ratio = statistics.median(each[name] / each["torch.add"] for each in rounds)
+        print(f"{name}: {statistics.median(each[name] for each in rounds):.1f} µs, {ratio:.2f} of torch.add's")
 
 
 if __name__ == "__main__":
