@@ -78,7 +78,7 @@ template <class Tile, int Share, int Bytes, class RowOf> KL_DEVICE void gather_t
   }
 }
 
-KL_DEVICE u32 every_other_byte(u32 word, int first) { return (word >> 8 * first & 0xff) | (word >> 8 * (first + 1) & 0xff00); }
+KL_DEVICE u32 every_other_byte(u32 word, int first) { return ptx::pick_bytes(word, 0, 0x3120) >> 16 * first; }
 
 // The two low bytes, as a pair of 16-bit floats.
 template <class Wide, class Narrow> KL_DEVICE u32 widened(u32 bytes) {
@@ -86,7 +86,7 @@ template <class Wide, class Narrow> KL_DEVICE u32 widened(u32 bytes) {
     const u32 halves = ptx::e4m3_pair_as_f16(u16(bytes));
     return same_type<Wide, f16> ? halves : Wide::pack(ptx::widen_f16(u16(halves)), ptx::widen_f16(u16(halves >> 16)));
   } else if constexpr (same_type<Wide, f16>) {
-    const u32 apart = (bytes & 0xff) | (bytes << 8 & 0xff0000);
+    const u32 apart = ptx::pick_bytes(bytes, 0, 0x4140);
     if constexpr (same_type<Narrow, e5m2>) return apart << 8;
     // An integer goes into the fraction of 1024, which is then taken off.
     constexpr bool is_signed = is_signed_integer<Narrow>;

@@ -43,25 +43,35 @@ template <class LoadOf> struct Dealer {
   const SharedRows& rows;
   const LoadOf& load_of;
   f32 parts_for_a_block = 0;
+  bool splits_any = false;
 
   KL_DEVICE Dealer(const SharedRows& rows, const LoadOf& load_of) : rows(rows), load_of(load_of) {
     if (!rows.slots) return;
     Sum<f32> total;
-    KL_UNROLL_BY_FOUR for (u32 request = lane_index(); request < rows.requests; request += 32) total.value += load_of(request).work;
+    u32 longest = 0;
+    KL_UNROLL_BY_FOUR for (u32 request = lane_index(); request < rows.requests; request += 32) {
+      const RequestLoad load = load_of(request);
+      total.value += load.work, longest = larger(longest, load.blocks);
+    }
     merge_lanes(total);
     parts_for_a_block = f32(rows.dealt_parts) * ptx::reciprocal(larger(total.value, 1.0f));
+    splits_any = any_lane(parts_for(longest) > 1);
+  }
+
+  KL_DEVICE u32 parts_for(u32 blocks) const {
+    return smaller(u32(f32(blocks) * parts_for_a_block + 0.5f), smaller<u32>(blocks / least_blocks, most_key_parts));
   }
 
   // A request that is left whole counts as `of_whole` parts.
   KL_DEVICE u32 parts_of(u32 request, u32 of_whole) const {
     if (request >= rows.requests) return 0;
-    const u32 blocks = load_of(request).blocks;
-    const u32 parts = smaller(u32(f32(blocks) * parts_for_a_block + 0.5f), smaller<u32>(blocks / least_blocks, most_key_parts));
+    const u32 parts = splits_any ? parts_for(load_of(request).blocks) : 0;
     return parts > 1 ? parts : of_whole;
   }
 
   // The last slots stay empty. The first block also notes each request's slots for the launch that joins them.
   KL_DEVICE KeyPart part_in(u32 slot, u32 of_whole) const {
+    if (!splits_any && blockIdx.x > 0) return {{slot, slot < rows.requests ? of_whole : 0}, slot, 0};
     KeyPart found{};
     KL_ROLLED for (u32 first = 0, taken = 0; first < rows.requests && (taken <= slot || blockIdx.x == 0); first += 32) {
       const u32 request = first + lane_index(), parts = parts_of(request, of_whole), end = taken + sum_up_to_lane(parts);

@@ -61,8 +61,8 @@ template <class T> KL_DEVICE bool isinf(T x) { return abs(x) == T(infinity); }
 template <class T> KL_DEVICE T sign(T x) { return x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x; }
 template <class T> KL_DEVICE T clamp(T x, T low, T high) { return min(max(x, low), high); }
 template <class T> KL_DEVICE T relu(T x) { return max(x, T(0)); }
-// An exact division has a branch, which later loads would wait behind.
-KL_DEVICE f32 sigmoid(f32 x) { return ptx::divide(1, 1 + exp(-x)); }
+// An exact division has a branch, which later loads would wait behind. The quarters keep the smallest results from becoming zero.
+KL_DEVICE f32 sigmoid(f32 x) { return 0.25f * ptx::reciprocal(0.25f + 0.25f * exp(-x)); }
 KL_DEVICE f64 sigmoid(f64 x) { return 1 / (1 + exp(-x)); }
 template <class T> KL_DEVICE T silu(T x) { return x * sigmoid(x); }
 template <class T> KL_DEVICE T gelu(T x) { return T(0.5) * x * erfc(x * T(-0.70710678118654752)); }

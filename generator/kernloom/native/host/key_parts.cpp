@@ -46,7 +46,7 @@ KeyLaunches split_keys(Call& call, SharedRows& rows, const KeyRequest& keys) {
   rows.slot_count = rows.dealt_parts + rows.requests;  // rounding adds at most one part for each
   KeyLaunches launches = with_merging(call, rows, keys, rows.slot_count * own_tiles);
   // The empty blocks would let the others crowd into some of the multiprocessors, unless each has room for only its share.
-  if (const i64 share = ceil_div<i64>(tiles * rows.parts, call.device().multiprocessors); share < keys.blocks_per_multiprocessor) {
+  if (const i64 share = ceil_div<i64>(tiles * rows.parts, call.device().multiprocessors); share <= keys.blocks_per_multiprocessor) {
     launches.least_shared_bytes = architectures[call.device().architecture].shared_bytes / (share + 1) + 1024;
   }
   return launches;

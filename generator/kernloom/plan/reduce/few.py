@@ -55,10 +55,8 @@ class FewOption(RowOption):
 
 def _most_terms(width: int, down_columns: bool, writes_elements: bool) -> int:
     """Beyond these, teams were measured to be faster. Along a row, each access of a warp spans many lines."""
-    if width > 1:
-        return 32
     if down_columns:
-        return 16 if writes_elements else 24
+        return max(16, 4 * width)
     return 5 if writes_elements else 15
 
 
