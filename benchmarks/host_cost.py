@@ -1,4 +1,4 @@
-"""The host's time for one call with given outputs, beside `torch.add` and a Triton launch. It needs `scons` run first."""
+"""The host's time for a call with given outputs, beside `torch.add` and Triton. It needs `scons` run first."""
 
 import statistics
 import sys

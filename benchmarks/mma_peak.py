@@ -17,9 +17,11 @@ extern "C" __global__ void multiply(const unsigned* operands, float* results) {
   for (int step = 0; step < STEPS; ++step) {
     #pragma unroll
     for (int i = 0; i < ACCUMULATORS; ++i) {
-      asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+                   "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
                    : "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
-                   : "r"(a[i / 4][0]), "r"(a[i / 4][1]), "r"(a[i / 4][2]), "r"(a[i / 4][3]), "r"(b[i % 4][0]), "r"(b[i % 4][1]));
+                   : "r"(a[i / 4][0]), "r"(a[i / 4][1]), "r"(a[i / 4][2]), "r"(a[i / 4][3]),
+                     "r"(b[i % 4][0]), "r"(b[i % 4][1]));
     }
   }
   for (int i = 0; i < 4 * ACCUMULATORS; ++i) results[thread] += sums[i / 4][i % 4];
