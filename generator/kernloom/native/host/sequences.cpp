@@ -11,18 +11,18 @@ i64 network_bytes(i64 threads, int item_bytes) { return 16 + items_held * (threa
 
 }  // namespace
 
-ScanGeometry scan_geometry(const Device& device, i64 rows, i64 chunks, int unroll, bool down_columns, i64 across, bool may_chain) {
+ScanGeometry scan_geometry(const Device& device, i64 rows, i64 chunks, int unroll, bool down_columns, i64 across, Chaining chaining) {
   const i64 capacity = i64(device.multiprocessors) * 512;
   const int spacing = down_columns ? power_of_two_from(across, rows >= capacity / 4 ? 32 : rows >= 11 * device.multiprocessors ? 16 : 8) : 1;
   const i64 useful = ceil_div<i64>(chunks, unroll);
   // Down columns, the members of a team only add work once the rows fill the device.
   const i64 members = down_columns ? smaller(useful, capacity / 2 / larger<i64>(rows, 1) + 1) : useful;
-  const int size = power_of_two_from(members, scan_threads / spacing);
+  const int size = power_of_two_from(larger<i64>(members, chaining == Chaining::always ? 64 / spacing : 1), scan_threads / spacing);
   const int threads = size * spacing <= 32 ? scan_threads / 2 : size * spacing;
   const i64 tiles = ceil_div<i64>(useful, size), row_blocks = ceil_div<i64>(rows, threads / size);
   // Down columns, chained blocks reach about two thirds of the memory's speed.
   const bool are_few = 3 * row_blocks < (down_columns ? 2 : 3) * device.multiprocessors;
-  const bool is_chained = may_chain && size * spacing > 32 && tiles > 2 && are_few;
+  const bool is_chained = chaining == Chaining::if_rows_are_few ? size * spacing > 32 && tiles > 2 && are_few : chaining == Chaining::always;
   int nodes = 0;
   for (i64 level = is_chained ? tiles : 0; level; level /= size) nodes += int(level);
   // A chained block spends long waiting, so it first asks L2 for a tile of the next wave.

@@ -5,6 +5,9 @@
 
 namespace kernloom::host {
 
+// Whether blocks share a row.
+enum class Chaining { never, if_rows_are_few, always };
+
 struct ScanGeometry {
   ScanTeams teams;
   i64 threads, blocks;
@@ -12,7 +15,7 @@ struct ScanGeometry {
 };
 
 // With `down_columns`, neighbouring threads take neighbouring rows, of which `across` lie side by side.
-ScanGeometry scan_geometry(const Device& device, i64 rows, i64 chunks, int unroll, bool down_columns, i64 across, bool may_chain);
+ScanGeometry scan_geometry(const Device& device, i64 rows, i64 chunks, int unroll, bool down_columns, i64 across, Chaining chaining);
 
 // `words` are those that a team posts for a tile.
 u64* scan_board(Call& call, const ScanGeometry& geometry, int words);

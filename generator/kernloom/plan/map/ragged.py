@@ -105,4 +105,5 @@ def _option(
         tail=[],
         lane_values=values,
     )
-    return compact(option, own, target.facts, taps_in(list(values), lanes.index))
+    reads = taps_in(list(values), lanes.index) or find(Form.READ, *expressions_of(list(values)))
+    return compact(option, own, target.facts, reads)

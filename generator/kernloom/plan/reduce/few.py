@@ -36,6 +36,11 @@ class FewOption(RowOption):
         return _WALKED_ROWS if self.walked else 1
 
     @property
+    def least_blocks(self) -> int | None:
+        """That must fit a multiprocessor together. If ptxas is left to choose, it may spill for more."""
+        return 1 if self.walked and self.element_writes else None
+
+    @property
     def expressions(self) -> list[Expr]:
         return [*super().expressions, *self.rows, *self.columns]
 

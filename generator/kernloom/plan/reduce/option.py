@@ -113,6 +113,8 @@ class ReduceOption(RowOption):
         kept = self.unroll * (sum(map(len, self.cached)) + sum(map(len, self.held)))
         if self.row_reads and kept <= 8 and self.threads <= 512 and self.width > 1 and not (self.riders or self.skew):
             return 2  # or ptxas would give up the second block, for a few registers more
+        if self.threads == 1024 and self.uses_results and kept >= 3:
+            return 1  # if two fitted, a few rows would crowd in beside those of the kernel before
         return 1 if self.width == 1 or self.riders else None
 
     @property

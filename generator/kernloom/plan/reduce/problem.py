@@ -26,8 +26,9 @@ from kernloom.plan.walks import MOST_WALKED_INDICES, Stream, heaviest, users_of
 from kernloom.spec.model import Schedule
 
 KEYS = "threads vector unroll cluster split_k"
-_LEAST_TINY_ROWS = 1 << 16
+_LEAST_TINY_ROWS, _LONG = 1 << 16, 2048
 _FEW_LANES = 4
+_PLAIN_FOLDS = ("sum", "prod", "max", "min", "any", "all")
 _ROWS_FOR_SMALL_TEAMS, _ELEMENTS_FOR_LARGE_TEAMS = 1 << 14, 1 << 25
 
 
@@ -168,7 +169,8 @@ class ReduceProblem:
         streamed = self.option(
             width, given.unroll or (2 if self._is_heavy else 3 if self.down_columns else 4), False, given, target
         )
-        if not schedule and self.down_columns and width > _FEW_LANES and streamed.saved_bytes > 4 * width:
+        merges_slowly = any(reduction.kind not in _PLAIN_FOLDS for reduction in streamed.reductions)
+        if not schedule and self.down_columns and width > _FEW_LANES and merges_slowly:
             streamed = self._with_few_lanes(target)
         options = []
         if not self.down_columns and not given.split_k:
@@ -211,13 +213,20 @@ class ReduceProblem:
         return [compact(option, (*self.rows, *self.columns), target.facts, moving=self.columns)]
 
     def _for_tiny_rows(self, width: int, schedule: Schedule | None, target: Target) -> list[ReduceOption]:
-        """A thread spends most of its instructions on finding its row, so it had better not share one."""
+        """A thread spends most of its instructions on finding its row, so it had better not share one.
+
+        Two vectors of each of several tensors also keep the memory busier than a loop over a long row does.
+        """
         columns, rows = target.facts.count(self.columns), target.facts.count(self.rows)
         if schedule or columns.op is Form.CONST or not self.rows:
             return []
         is_tiny = make.conjunction([make.apply(Op.LESS, width, columns), make.apply(Op.AT_MOST, columns, 4 * width)])
         when = make.conjunction([is_tiny, make.apply(Op.AT_MOST, _LEAST_TINY_ROWS, rows)])
-        return [replace(self.option(width, 2, True, Schedule(), target), when=when, max_cluster=1)]
+        option = self.option(width, 2, True, Schedule(), target)
+        if len(option.fetched) >= 3:
+            is_large = make.conjunction(make.apply(Op.AT_MOST, _LONG, count) for count in (rows, columns))
+            when = make.apply(Op.OR, when, is_large)
+        return [replace(option, when=when, max_cluster=1)]
 
     def _skewed(self, aligned: ReduceOption, target: Target) -> list[ReduceOption]:
         """For rows of any length. What has other subscripts than the rows' own is read element by element."""
@@ -363,7 +372,7 @@ class ReduceProblem:
         if resident and unroll == 1 and not schedule.unroll and not self._is_short():
             # One vector a thread hides no latency, so it suits only short rows, or so few that latency is all there is.
             columns, rows = (make.product(index.extent for index in indices) for indices in (self.columns, self.rows))
-            vectors = 16 if len(self.rows) + len(self.columns) <= 4 else 4  # more indices make its place costly
+            vectors = 16 if len(self.rows) + len(self.columns) <= 3 else 4  # more indices make its place costly
             option.when = make.apply(
                 Op.OR, make.apply(Op.LESS, columns, vectors * width), make.apply(Op.AT_MOST, rows, 128)
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 from kernloom.hardware.dtypes import DType
 from kernloom.language.kinds import Form
@@ -39,7 +40,7 @@ class ScanOption(Option):
     down_columns: bool  # the vector runs along the last row index, not along the steps
     width: int
     unroll: int
-    is_chained: bool | None = None  # whether blocks share a row, if it is compiled for only one of the two
+    chaining: Literal["never", "if_rows_are_few", "always"] = "if_rows_are_few"  # whether blocks share a row
     least_blocks: int  # that must fit a multiprocessor together
     scans: list[Running]  # each may use the results of those before it
     writes: list[Write]
@@ -68,7 +69,7 @@ class ScanOption(Option):
     @property
     def loaded_ahead(self) -> list[Expr]:
         """The next tile's vectors are under way while this one is scanned."""
-        return self.fetched if self.is_chained is False else []
+        return self.fetched if self.chaining == "never" else []
 
     @property
     def board_words(self) -> int:

@@ -99,8 +99,8 @@ class ScanProblem:
         options = [self._option(index, each, target) for each in dict.fromkeys((width, 1))]
         if (first := options[0]).down_columns and first.width > 1:  # one kernel for both would spill
             options[:1] = [
-                replace(first, name=f"{first.name}_chained", is_chained=True),
-                replace(first, is_chained=False, least_blocks=1),
+                replace(first, name=f"{first.name}_chained", chaining="always"),
+                replace(first, chaining="never", least_blocks=1),
             ]
         return [option for option in options if option.needs is not make.FALSE]
 
