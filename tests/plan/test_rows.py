@@ -313,6 +313,17 @@ def test_a_thread_takes_several_short_rows_whole(classes, target):
 
 
 @on_both_targets
+@pytest.mark.parametrize("order", [(1, 0, 2), (2, 1, 0), (0, 2, 1)])
+def test_short_rows_of_a_view_reach_results_in_another_order(order, target):
+    kernels, shape = built(spec_of(*SPEC), target), (331, 401, 2)
+    x = integers(*(shape[axis] for axis in order)).transpose(np.argsort(order))
+    weights, best = kernels.classes(x)
+    assert last_schedule(kernels) == "reduce_few_x1"
+    for got, wanted in zip((weights, best), kernels.classes(np.ascontiguousarray(x)), strict=True):
+        np.testing.assert_array_equal(got, wanted)
+
+
+@on_both_targets
 def test_odd_rows_that_change_their_order_are_stored_in_vectors(target):
     kernels, x = built(spec_of(*SPEC), target), integers(3, 5, 7, 43)
     assert (kernels.reordered(x) == x.transpose(1, 0, 2, 3)).all()

@@ -234,6 +234,23 @@ WalkedRows walked_rows(const Device& device, List<i64> row_extents, const Stream
 
 Walk whole_rows(const Indices& rows, const Stream& by_rows, int lanes) { return walk_of(Space(rows), by_rows, {lanes, lanes, 0}); }
 
+Array in_order_of_rows(Call& call, const Array& result, const Stream& by_axes, u32 row_axes) {
+  Space rows(List<i64>{});
+  for (; rows.rank < result.rank; ++rows.rank) rows.extents[rows.rank] = row_axes >> rows.rank & 1 ? result.shape[rows.rank] : 1;
+  const Order order(rows, by_axes);
+  i64 run = 1;  // that both have in the same order
+  for (int axis = result.rank - 1, position = 0; axis >= 0; run *= rows.extents[axis--]) {
+    if (rows.extents[axis] > 1 && order.indices[position++] != axis) break;
+  }
+  const bool is_large = result.span_bytes() >= least_bytes_for_boxes;
+  if (!is_large || run == rows.count() || run * result.element_bytes >= sector_bytes || result.strides[result.rank - 1] != 1) return result;
+  Array staged = result;
+  i64 count = 1;
+  for (int position = 0; position < result.rank; count *= result.shape[order.indices[position++]]) staged.strides[order.indices[position]] = count;
+  staged.data = call.scratch_bytes(count * result.element_bytes);
+  return staged;
+}
+
 int plan_boxes(const Indices& indices, List<Stream> streams, Boxes& boxes, List<Walk*> walks) {
   const Space space(indices), box = box_in(space, streams);
   Space grid = space;

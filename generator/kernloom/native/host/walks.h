@@ -37,6 +37,10 @@ WalkedRows walked_rows(const Device& device, List<i64> rows, const Stream& by_ro
 // For threads that each take up to `lanes` rows whole.
 Walk whole_rows(const Indices& rows, const Stream& by_rows, int lanes);
 
+// Where such threads should write: `result` itself, or scratch memory in their own order if they would scatter over it.
+// The stream is their read, by the result's axes, and `row_axes` has a bit for each of those that is no column.
+Array in_order_of_rows(Call& call, const Array& result, const Stream& by_axes, u32 row_axes);
+
 // `walks` gets one for each stream, of which the first is the write. Gives the threads of a block.
 int plan_boxes(const Indices& indices, List<Stream> streams, Boxes& boxes, List<Walk*> walks);
 

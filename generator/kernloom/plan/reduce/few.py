@@ -1,11 +1,12 @@
 """Very many reductions of a few terms each. A thread takes several rows whole, and exchanges nothing."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kernloom.language import make
 from kernloom.language.kinds import Form, Op
-from kernloom.language.tree import Expr, Statement, find, replace_nodes
+from kernloom.language.tree import Expr, Statement, accesses, find, replace_nodes
 from kernloom.plan.compact import compact
 from kernloom.plan.lanes import Lanes, Write
 from kernloom.plan.model import Target
@@ -41,6 +42,17 @@ class FewOption(RowOption):
         return 1 if self.walked and self.element_writes else None
 
     @property
+    def reorderable(self) -> dict[Statement, int]:
+        """The stores that a call may send through scratch memory, each with a bit for the axes that are rows."""
+        names = Counter(store.target.name for store in self.stores)
+        names.update(access.tensor.name for access in accesses(*self.expressions))
+        return {
+            store: sum(1 << axis for axis, index in enumerate(store.subscripts) if index in self.rows)
+            for store in self.stores
+            if self.walked and len(self.rows) > 1 and names[store.target.name] == 1 and _fills_its_target(store)
+        }
+
+    @property
     def expressions(self) -> list[Expr]:
         return [*super().expressions, *self.rows, *self.columns]
 
@@ -56,6 +68,12 @@ class FewOption(RowOption):
     def described(self) -> Iterator[str]:
         order = "in the order of memory" if self.walked else f"as a vector along {self.rows[-1].name}"
         yield f"a thread takes {self.strokes * self.width} whole rows {order}, {self.unroll} terms at a time"
+
+
+def _fills_its_target(store: Statement) -> bool:
+    is_each_once = set(store.subscripts) == set(store.indices) and len(store.subscripts) == len(store.indices)
+    is_whole = is_each_once and store.target.shape == tuple(index.extent for index in store.subscripts)
+    return is_whole and not store.adds and not store.target.dtype.is_packed
 
 
 def _most_terms(width: int, down_columns: bool, writes_elements: bool) -> int:

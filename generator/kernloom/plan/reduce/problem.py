@@ -99,7 +99,7 @@ class ReduceProblem:
             return list(self._options(schedule, target))
         flat, own = self._flat(target), self._options(None, target)
         first_scalar = next(place for place, option in enumerate(own) if option.width == 1)
-        vectors, few = [*flat, *own[:first_scalar]], [*self._apart(target), *self._few(1, target)]
+        vectors, few = [*flat, *own[:first_scalar]], [*self._few(1, target), *self._apart(target)]
         if self.down_columns:  # where a team would merge a state for each lane of its vectors
             return [*self._few_in_vectors(target), *few, *vectors, *own[first_scalar:]]
         return [*vectors, *few, *own[first_scalar:]]
