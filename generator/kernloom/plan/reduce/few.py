@@ -37,11 +37,6 @@ class FewOption(RowOption):
         return _WALKED_ROWS if self.walked else 1
 
     @property
-    def least_blocks(self) -> int | None:
-        """That must fit a multiprocessor together. If ptxas is left to choose, it may spill for more."""
-        return 1 if self.walked and self.element_writes else None
-
-    @property
     def reorderable(self) -> dict[Statement, int]:
         """The stores that a call may send through scratch memory, each with a bit for the axes that are rows."""
         names = Counter(store.target.name for store in self.stores)
@@ -100,7 +95,7 @@ def with_few_terms(
     most = _most_terms(width, down_columns, any(len(store.indices) > len(rows) for store in stores))
     limits = ((make.ONE, count), (count, make.const(most)), (make.const(_LEAST_ROWS), facts.count(rows)))
     when = make.conjunction(make.apply(Op.AT_MOST, *pair) for pair in limits)
-    if not lead or when is make.FALSE or len(rows) > MOST_WALKED_INDICES:
+    if not lead or not lead.uses(*rows) or when is make.FALSE or len(rows) > MOST_WALKED_INDICES:
         return []
     lanes = Lanes(rows[-1], width, facts)
     plain_passes, results = passes_over(terms, columns, rows[-1:], saves_passes=False)
