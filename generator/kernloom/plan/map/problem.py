@@ -17,7 +17,7 @@ from kernloom.plan.map.boxes import in_boxes
 from kernloom.plan.map.option import CloseLines, MapOption, adds_four
 from kernloom.plan.map.ragged import for_moved_rows, for_ragged_rows, taps_in
 from kernloom.plan.map.tiles import crossing_reads, tiled, with_boxes
-from kernloom.plan.merging import merger_of, merger_of_all
+from kernloom.plan.merging import Merger, merger_of, merger_of_all
 from kernloom.plan.model import Target
 from kernloom.plan.option import Option
 from kernloom.plan.structs import CType
@@ -158,13 +158,16 @@ class MapProblem:
             tail=[],
         )
 
+    def _merged(self, merger: Merger) -> "MapProblem":
+        return MapProblem(tuple(map(merger.statement, self.stores)), merger.indices(self.indices))
+
     def _flat(self, width: int, target: Target) -> list[MapOption]:
         """Rows that run on into each other need no alignment of their own."""
         if target.facts.is_multiple(self.indices[-1].extent, width) and width > 1:
             return []
         if not (merger := merger_of(self.indices, [], self.stores, target.facts)):
             return []
-        flat = MapProblem(tuple(map(merger.statement, self.stores)), merger.indices(self.indices))
+        flat = self._merged(merger)
         options = flat._one_by_one(flat._looping(1, Schedule(), target), target)
         if width > 1:
             vectors = flat._looping(width, Schedule(), target)
@@ -178,7 +181,7 @@ class MapProblem:
         merger = merger_of(self.indices[:-1], [], self.stores, target.facts)
         if not merger or len(merger.run) < _MANY_AXES or width == 1:
             return []
-        flat = MapProblem(tuple(map(merger.statement, self.stores)), merger.indices(self.indices))
+        flat = self._merged(merger)
         option = flat._looping(width, Schedule(), target)
         return [replace(merger.option(option, self.stores), name=f"{option.name}_flat_rows")]
 
@@ -187,7 +190,7 @@ class MapProblem:
         is_aligned = target.facts.is_multiple(self.indices[-1].extent, width)
         if is_aligned or not (merger := merger_of_all(self.stores, self.indices, target.facts)):
             return []
-        flat = MapProblem(tuple(map(merger.statement, self.stores)), (merger.index,))
+        flat = self._merged(merger)
         looping = flat._looping(width, Schedule(), target, aligned=merger.tensors)
         option = compact(replace(looping, unroll=2), flat.indices, target.facts)
         return [replace(merger.option(option, self.stores), name=f"{option.name}_as_one_run")]
@@ -197,8 +200,9 @@ class MapProblem:
             return []
         if not (merger := merger_of(self.indices, [], self.stores, target.facts)):
             return for_moved_rows(self.stores, self.indices, width, target)
-        stores, indices = tuple(map(merger.statement, self.stores)), merger.indices(self.indices)
-        return [merger.option(option, self.stores) for option in for_moved_rows(stores, indices, width, target)]
+        flat = self._merged(merger)
+        options = for_moved_rows(flat.stores, flat.indices, width, target)
+        return [merger.option(option, self.stores) for option in options]
 
     def _in_strips(self, plain: MapOption, target: Target) -> MapOption | None:
         """Rows that are gathered several times are taken a strip of columns at a time, which L2 can keep."""
