@@ -1,5 +1,6 @@
 """PyTorch: on the simulator with CPU tensors, and on the GPU."""
 
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -26,6 +27,7 @@ def small_kernels(target):
                 "y[n] = n; z[a, b] = a + b",
                 "sized",
             ),
+            kernel_text("x: f32[N]; seed: u64; step: i8", "y: u64[N]; z: i8[N]", "y[n] = seed; z[n] = step", "echo"),
         ),
         target,
     )
@@ -112,6 +114,42 @@ def test_plain_tensors_skip_the_general_path(target, monkeypatch):
     assert kernels.quantize_fp8(x.repeat(1, 2))[0].dtype == torch.float8_e4m3fn
     with pytest.raises(TypeError, match="up must have dtype bf16, but has f64"):
         kernels.silu_mul(x, up.double())
+
+
+@on_both_targets
+def test_scalars_of_any_kind_skip_the_general_path(target, monkeypatch):
+    kernels, x = small_kernels(target), sevens(target)
+    for name in ("echo", "scale"):
+        monkeypatch.setattr(library_of(kernels).kernels[name], "_call", None)
+    y, z = kernels.echo(x, seed=0, step=0)
+    for seed, step in ((2**64 - 1, -128), (True, 127), (np.uint64(2**63), np.int8(-1))):
+        versions = y._version, z._version
+        kernels.echo(x, seed=seed, step=step, y=y, z=z)
+        assert (y.tolist()[0], z.tolist()[0]) == (seed, step)
+        assert (y._version, z._version) == (versions[0] + 1, versions[1] + 1)
+    for factor in (2.0, 2, np.float32(2), np.float64(2)):
+        assert kernels.scale(x, sevens(target), factor=factor, negate=True, y=sevens(target)).tolist() == [-14] * 4
+
+
+@on_both_targets
+@pytest.mark.parametrize(
+    ("seed", "step", "error"),
+    [(-1, 0, ValueError), (2**64, 0, ValueError), (0, 128, ValueError), (0, -(2**70), ValueError), (0, 1.0, TypeError)],
+)
+def test_a_wrong_scalar_is_refused_with_the_outputs_given(seed, step, error, target):
+    kernels, x = small_kernels(target), sevens(target)
+    y, z = kernels.echo(x, seed=5, step=5)
+    with pytest.raises(error, match=r"echo: (seed|step) must be"):
+        kernels.echo(x, seed=seed, step=step, y=y, z=z)
+    assert y.tolist() == z.tolist() == [5] * 4
+
+
+@on_both_targets
+def test_a_call_keeps_no_reference_to_its_arguments(target):
+    kernels, tensors = small_kernels(target), [sevens(target) for _ in range(3)]
+    before = list(map(sys.getrefcount, tensors))
+    kernels.accumulate(tensors[0], tensors[1], y=tensors[2])
+    assert list(map(sys.getrefcount, tensors)) == before
 
 
 @on_both_targets

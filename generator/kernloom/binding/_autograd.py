@@ -48,7 +48,7 @@ def call(
         if value.requires_grad and position not in listed:
             raise ValueError(f"{subject} requires a gradient, but the spec's `backward` does not list it")
     if not is_traced:
-        scalars = tuple(own.converted(value, kernel.name) for own, value in zip(kernel.scalars, scalars, strict=True))
+        scalars = kernel.converted(scalars)
     elif any(is_numpy(value) for value in scalars):
         raise TypeError(f"{kernel.name}: under torch.compile and autograd, a scalar must be a Python number")
     results = getattr(getattr(torch.ops, registered_namespace()), forward.op_name)(*given, *scalars)

@@ -1,8 +1,8 @@
 """The cheap way to call a kernel: the library reads PyTorch's tensors itself, through DLPack's C exchange table."""
 
 import ctypes
-import struct
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from ._arrays import ABSENT, DLPACK_CPU, DLPACK_CUDA, DLPACK_TYPES, DTYPE_CODES, capsule_pointer
@@ -12,69 +12,99 @@ from ._scratch import FOR_TENSORS
 from ._signature import Signature
 
 Values = tuple[Any, ...]
-# From the given tensors, the scalars and the outputs to the outputs. None leaves the call, and its errors, to the
-# general path.
-DirectCall = Callable[[Values, Values, Values], Values | None]
-# No offset into a tensor is this large, and nearly every real address is larger. So one comparison clears most tensors.
-_LARGEST_OFFSET = 1 << 40
+_DECLINED = -1  # a status that leaves the call, and its errors, to the general path
+_FAST_CALL = 0x80  # Python's METH_FASTCALL
+_REMEMBERED_SHAPES = 256
 
 
-def direct_call(torch: Any, library: NativeLibrary, kernel: Signature) -> DirectCall:
-    table = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-    model = next((position for position, tensor in enumerate(kernel.given) if not tensor.optional), None)
-    if table is None or model is None:
-        return lambda given, scalars, outputs: None
-    producer = (ctypes.c_void_p * 8)(  # a `Producer` of host/python.cpp
-        capsule_pointer(table, b"dlpack_exchange_api"),
-        DLPACK_CPU if library.simulated else DLPACK_CUDA,
-        not library.simulated,
-        ctypes.cast(ctypes.c_char_p(DLPACK_TYPES), ctypes.c_void_p),
-        ctypes.cast(ctypes.pythonapi.PyEval_SaveThread, ctypes.c_void_p),
-        ctypes.cast(ctypes.pythonapi.PyEval_RestoreThread, ctypes.c_void_p),
-        id(None),
-        ctypes.addressof(FOR_TENSORS),
+class _ScalarRange(ctypes.Structure):
+    _fields_ = (("is_float", ctypes.c_int64), ("lowest", ctypes.c_int64), ("highest", ctypes.c_uint64))
+
+
+class _Binding(ctypes.Structure):
+    """As in host/python.cpp."""
+
+    _fields_ = (
+        ("kernel", ctypes.c_int64),
+        ("first_written", ctypes.c_int64),
+        ("scalars", ctypes.POINTER(_ScalarRange)),
+        ("exchange", ctypes.c_void_p),
+        ("device_type", ctypes.c_int64),
+        ("has_streams", ctypes.c_int64),
+        ("types", ctypes.c_char_p),
+        ("allocator", ctypes.c_void_p),
+        ("constants", ctypes.py_object * 3),
+        ("classes", ctypes.py_object * 6),
+        ("functions", ctypes.py_object * 4),
     )
-    # Every lookup that a call can be spared is made here.
-    number, scalar_count, first_written = kernel.number, len(kernel.scalars), kernel.first_written
-    pack = struct.Struct(f"3q{kernel.scalar_format}{len(kernel.tensors)}Q").pack
-    invoke, producer_address = library.invoke_objects, ctypes.addressof(producer)
-    one_output, has_optional_outputs = len(kernel.outputs) == 1, any(output.optional for output in kernel.outputs)
-    plain_types, is_grad_enabled = {torch.Tensor, torch.nn.Parameter}, torch.is_grad_enabled
-    mark_written = torch._C._increment_version
-    codes = {getattr(torch, name): code for name, code in DTYPE_CODES.items() if hasattr(torch, name)}
-    dtypes = {code: dtype for dtype, code in codes.items()}
 
-    def call(given: Values, scalars: Values, outputs: Values) -> Values | None:
-        tensors = given + outputs
-        allocates = outputs and outputs[0] is None and (one_output or all(output is None for output in outputs))
-        if has_optional_outputs and not allocates and any(output is None for output in outputs):
-            return None  # here None asks for a new tensor, but the library would leave that gradient out
-        tracks_gradients = is_grad_enabled()
-        try:
-            for tensor in given if allocates else tensors:
-                if type(tensor) not in plain_types or (tracks_gradients and tensor.requires_grad) or tensor.is_neg():
-                    if tensor is None:  # the library knows where that is allowed
-                        continue
-                    return None
-                if tensor.data_ptr() < _LARGEST_OFFSET and lacks_memory(tensor):
-                    return None
-            if allocates:
-                layouts = kernel.output_layouts(
-                    [ABSENT.dtype if t is None else codes[t.dtype] for t in given],
-                    [ABSENT.shape if t is None else t.shape for t in given],
-                    scalars,
+
+class _Method(ctypes.Structure):
+    """Python's PyMethodDef."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def _built_in(function: Any, binding: _Binding) -> Any:
+    """The C function as one of Python's own, whose calls cost a tenth of those through ctypes."""
+    method = _Method(b"invoke", ctypes.cast(function, ctypes.c_void_p), _FAST_CALL)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))  # for ever: Python still reads it as it frees the function
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    return make(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(method), ctypes.addressof(binding), None)
+
+
+class Direct:
+    """`invoke` takes the given tensors, the scalars and the outputs, and gives a status: negative if it declines."""
+
+    def __init__(self, torch: Any, library: NativeLibrary, kernel: Signature) -> None:
+        self._kernel, self._plain_types = kernel, (torch.Tensor, torch.nn.Parameter)
+        self._codes = {getattr(torch, name): code for name, code in DTYPE_CODES.items() if hasattr(torch, name)}
+        self._dtypes = {code: dtype for dtype, code in self._codes.items()}
+        self._layouts = lru_cache(_REMEMBERED_SHAPES)(self._output_layouts)
+        self._model = next((position for position, tensor in enumerate(kernel.given) if not tensor.optional), None)
+        self.invoke: Callable[[Values, Values, Values], int] = lambda given, scalars, outputs: _DECLINED
+        if (table := getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)) is None:
+            self._model = None
+            return
+        ranges = [_ScalarRange(scalar.kind == "float", scalar.lowest, scalar.highest) for scalar in kernel.scalars]
+        self._binding = _Binding(
+            kernel.number,
+            kernel.first_written,
+            (_ScalarRange * len(ranges))(*ranges),
+            capsule_pointer(table, b"dlpack_exchange_api"),
+            DLPACK_CPU if library.simulated else DLPACK_CUDA,
+            not library.simulated,
+            DLPACK_TYPES,
+            ctypes.addressof(FOR_TENSORS),
+            (None, False, "requires_grad"),
+            (float, int, bool, Exception, *self._plain_types),
+            (torch.is_grad_enabled, torch.Tensor.is_neg, lacks_memory, torch._C._increment_version),
+        )
+        self.invoke = _built_in(library.invoke_objects, self._binding)
+
+    def complete_and_invoke(self, given: Values, scalars: Values, outputs: Values) -> tuple[int, Values]:
+        """Converts the scalars, and makes the outputs if none is given. Gives the status and the outputs."""
+        if self._model is None or type(model := given[self._model]) not in self._plain_types:
+            return _DECLINED, outputs
+        if scalars:
+            scalars = self._kernel.converted(scalars)
+        if all(output is None for output in outputs):
+            try:
+                layouts = self._layouts(
+                    scalars, *[None if each is None else (each.dtype, each.shape) for each in given]
                 )
-                outputs = tuple([given[model].new_empty(shape, dtype=dtypes[dtype]) for dtype, shape in layouts])
-                tensors = given + outputs
-            status = invoke(pack(number, producer_address, scalar_count, *scalars, *map(id, tensors)))
-        except (AttributeError, KeyError, RuntimeError, BufferError):  # such as from a batched or a nested tensor
-            return None
-        if status:
-            if status < 0:
-                return None
-            library.check(status)
-        mark_written(tensors[first_written:])
-        return outputs
+                outputs = tuple([model.new_empty(shape, dtype=dtype) for shape, dtype in layouts])
+            except (AttributeError, KeyError, RuntimeError, TypeError):  # from what is no plain tensor
+                return _DECLINED, outputs
+        return self.invoke(given, scalars, outputs), outputs
 
-    call.producer = producer  # type: ignore[attr-defined]  # keeps it alive
-    return call
+    def _output_layouts(self, scalars: Values, *inputs: Any) -> list[tuple[list[int], Any]]:
+        """Each input is a dtype and a shape, or None."""
+        codes = [self._codes[each[0]] if each else ABSENT.dtype for each in inputs]
+        shapes = [each[1] if each else ABSENT.shape for each in inputs]
+        return [(shape, self._dtypes[code]) for code, shape in self._kernel.output_layouts(codes, shapes, scalars)]

@@ -18,7 +18,7 @@ class NativeLibrary:
         self.native = ctypes.CDLL(str(self.path))
         pointer, size = ctypes.c_void_p, ctypes.c_size_t
         self.invoke = self._function("invoke_packed")
-        self.invoke_objects = ctypes.PYFUNCTYPE(ctypes.c_int)((f"{name}_invoke_objects", self.native))
+        self.invoke_objects = self._function("invoke_objects")
         self.invoke_for_xla = self._function("0invoke_for_xla")
         self._allocate = self._function("device_allocate", pointer, size)
         self._free = self._function("device_free", pointer)

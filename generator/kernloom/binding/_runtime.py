@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import repeat
 from typing import Any, TypeAlias
 
 from . import _autograd, _direct, _jax, _sizes, _torch
@@ -77,24 +76,29 @@ class Kernel(Signature):
     ) -> None:
         super().__init__(number, name, tensors, scalars, shapes)
         self.library = library
-        self.direct: _direct.DirectCall | None = None
+        self.direct: _direct.Direct | None = None
 
     def call(self, given: tuple[Any, ...], scalars: tuple[Any, ...], outputs: tuple[Any, ...], stream: Any) -> Any:
         torch = sys.modules.get("torch")
-        if self.training and torch is not None and _autograd.is_needed(given):
-            return _autograd.call(self, *self.training, self.library.torch_namespace, given, scalars, outputs, stream)
-        if torch is not None and torch.compiler.is_compiling():
-            return _torch.call_traced(self, self.library.torch_namespace, given, scalars, outputs, stream)
+        if torch is not None:
+            if self.training and _autograd.is_needed(given):
+                namespace = self.library.torch_namespace
+                return _autograd.call(self, *self.training, namespace, given, scalars, outputs, stream)
+            if torch.compiler.is_compiling():
+                return _torch.call_traced(self, self.library.torch_namespace, given, scalars, outputs, stream)
+            if stream is None:
+                if self.direct is None:
+                    self.direct = _direct.Direct(torch, self.library, self)
+                status, done = self.direct.invoke(given, scalars, outputs), outputs
+                if status < 0:
+                    status, done = self.direct.complete_and_invoke(given, scalars, outputs)
+                if status == 0:
+                    return done[0] if len(done) == 1 else done or None  # as `result` does, without the call
+                if status > 0:
+                    self.library.check(status)
         if "jax" in sys.modules and _jax.takes(self.library, given, scalars, outputs, stream):
             return _jax.call(self.library, self, given, scalars, outputs, stream)
-        if scalars:
-            scalars = tuple(map(Scalar.converted, self.scalars, scalars, repeat(self.name)))
-        if torch is not None and stream is None:
-            if self.direct is None:
-                self.direct = _direct.direct_call(torch, self.library, self)
-            if (done := self.direct(given, scalars, outputs)) is not None:
-                return done[0] if len(done) == 1 else done or None  # as `result` does, without the call
-        return self._call(given, scalars, outputs, stream)
+        return self._call(given, self.converted(scalars), outputs, stream)
 
     def invoke(
         self,

@@ -65,6 +65,9 @@ class Signature:
         self.training: tuple[Signature, Signature] | None = None  # its forward and backward kernels
         self.is_derived = False  # it is one of those
 
+    def converted(self, scalars: Sequence[Any]) -> tuple[int | float, ...]:
+        return tuple([own.converted(value, self.name) for own, value in zip(self.scalars, scalars, strict=True)])
+
     def packed(
         self,
         views: Sequence[View],

@@ -140,19 +140,28 @@ TileOrder tile_order(const Product& product, const Tiling& tiling, u32 strip) {
 }
 
 Estimator::Estimator(const Device& device, const Product& product) : device_(device), product_(product) {
-  static thread_local Answer recent[remembered];
-  const u64 sizes = (u64(product.rows) * 31 + product.columns) * 31 + product.depth + product.batches;
-  recent_ = recent, first_slot_ = sizes * 0x9e3779b97f4a7c15 >> 40;
+  static thread_local struct {
+    u64 count;
+    Known products[remembered];
+    Answer answers[remembered];
+  } recent;
+  u64 hash = 0;
+  for (i64 part : {product.batches, product.rows, product.columns, product.depth, product.groups, product.off_lines, product.left_taps}) {
+    hash = (hash + part) * 0x9e3779b97f4a7c15;
+  }
+  answers_ = recent.answers, first_slot_ = hash >> 54;
+  Known& known = recent.products[first_slot_ % remembered];
+  const Product &a = known.product, &b = product;
+  if (known.device != &device || a.batches != b.batches || a.rows != b.rows || a.columns != b.columns || a.depth != b.depth ||
+      a.groups != b.groups || a.off_lines != b.off_lines || a.left_taps != b.left_taps || a.right_taps != b.right_taps) {
+    known = {&device, product, ++recent.count};
+  }
+  number_ = known.number;
 }
 
 const Estimate& Estimator::estimate(const Tiling& tiling) const {
-  Answer& answer = recent_[(first_slot_ + uintptr_t(&tiling) / 32) % remembered];
-  const Product &a = answer.product, &b = product_;
-  if (answer.device != &device_ || answer.tiling != &tiling || a.batches != b.batches || a.rows != b.rows ||
-      a.columns != b.columns || a.depth != b.depth || a.groups != b.groups || a.off_lines != b.off_lines ||
-      a.left_taps != b.left_taps || a.right_taps != b.right_taps) {
-    answer = {&device_, &tiling, product_, work_out(device_, product_, tiling)};
-  }
+  Answer& answer = answers_[(first_slot_ + uintptr_t(&tiling) / 32) % remembered];
+  if (answer.product_number != number_ || answer.tiling != &tiling) answer = {number_, &tiling, work_out(device_, product_, tiling)};
   KL_WITNESS(estimated(product_, tiling, answer.estimate));
   return answer.estimate;
 }

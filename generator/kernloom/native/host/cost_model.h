@@ -52,18 +52,23 @@ class Estimator {
   const Estimate& estimate(const Tiling& tiling) const;
 
  private:
-  struct Answer {
+  // A product gets a new number whenever it enters the table, so a question compares only that.
+  struct Known {
     const Device* device;
-    const Tiling* tiling;
     Product product;
+    u64 number;
+  };
+  struct Answer {
+    u64 product_number;
+    const Tiling* tiling;
     Estimate estimate;
   };
   static constexpr int remembered = 1024;
 
   const Device& device_;
   const Product& product_;
-  Answer* recent_;
-  u64 first_slot_;
+  Answer* answers_;
+  u64 first_slot_, number_;
 };
 
 // Of a product whose first batch axis shares out its sum, and of the launch that adds those slices up.

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <mutex>
 #include <string>
+#include <type_traits>
 
 namespace kernloom::host {
 namespace driver {
@@ -189,6 +190,29 @@ bool make_current(int& ordinal) {
   return true;
 }
 
+CUtensorMap encode_anew(const MapDescription& map) {
+  constexpr CUtensorMapDataType by_size[] = {CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                                             CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64};
+  const CUtensorMapDataType type = map.format == MapFormat::f32    ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32
+                                   : map.format == MapFormat::tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                                                                   : by_size[__builtin_ctz(map.element_bytes)];
+  const auto swizzle = CUtensorMapSwizzle(map.swizzle ? __builtin_ctz(map.swizzle / 16) : 0);
+  const auto promotion = CUtensorMapL2promotion(map.l2_promotion ? __builtin_ctz(map.l2_promotion / 32) : 0);
+  const cuuint32_t box[] = {map.box[0], map.box[1], map.box[2], map.box[3], map.box[4]};
+  const int lower[] = {map.lower[0], map.lower[1], map.lower[2]}, upper[] = {map.upper[0], map.upper[1], map.upper[2]};
+  cuuint32_t steps[] = {1, 1, 1, 1, 1};
+  for (int axis = 0; axis < 3 && map.steps[axis]; ++axis) steps[axis + 1] = map.steps[axis];
+  CUtensorMap encoded;
+  auto* const into = reinterpret_cast<::CUtensorMap*>(&encoded);
+  const CUresult result =
+      map.is_im2col() ? api().cuTensorMapEncodeIm2col(into, type, map.rank, map.data, map.shape, map.stride, lower, upper, box[0], box[1], steps,
+                                                      CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
+                      : api().cuTensorMapEncodeTiled(into, type, map.rank, map.data, map.shape, map.stride, box, steps,
+                                                     CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  check(result, "encoding a tensor map");
+  return encoded;
+}
+
 struct OnCurrentDevice {
   int ordinal = unknown;
   bool switched = make_current(ordinal);
@@ -232,27 +256,16 @@ void launch(const Device& device, Function& function, const Launch& launch, void
   check(api().cuLaunchKernelEx(&configuration, CUfunction(prepare(device, function)), arguments, nullptr), "launching ", function.name);
 }
 
+// A product has up to five maps, and most calls repeat them.
 CUtensorMap encode(const MapDescription& map) {
-  constexpr CUtensorMapDataType by_size[] = {CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
-                                             CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64};
-  const CUtensorMapDataType type = map.format == MapFormat::f32    ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32
-                                   : map.format == MapFormat::tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
-                                                                   : by_size[__builtin_ctz(map.element_bytes)];
-  const auto swizzle = CUtensorMapSwizzle(map.swizzle ? __builtin_ctz(map.swizzle / 16) : 0);
-  const auto promotion = CUtensorMapL2promotion(map.l2_promotion ? __builtin_ctz(map.l2_promotion / 32) : 0);
-  const cuuint32_t box[] = {map.box[0], map.box[1], map.box[2], map.box[3], map.box[4]};
-  const int lower[] = {map.lower[0], map.lower[1], map.lower[2]}, upper[] = {map.upper[0], map.upper[1], map.upper[2]};
-  cuuint32_t steps[] = {1, 1, 1, 1, 1};
-  for (int axis = 0; axis < 3 && map.steps[axis]; ++axis) steps[axis + 1] = map.steps[axis];
-  CUtensorMap encoded;
-  auto* const into = reinterpret_cast<::CUtensorMap*>(&encoded);
-  const CUresult result =
-      map.is_im2col() ? api().cuTensorMapEncodeIm2col(into, type, map.rank, map.data, map.shape, map.stride, lower, upper, box[0], box[1], steps,
-                                                      CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
-                      : api().cuTensorMapEncodeTiled(into, type, map.rank, map.data, map.shape, map.stride, box, steps,
-                                                     CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  check(result, "encoding a tensor map");
-  return encoded;
+  static_assert(std::has_unique_object_representations_v<MapDescription>);
+  static thread_local struct {
+    CUtensorMap encoded;
+    MapDescription description;
+  } recent[256];
+  auto& entry = recent[(uintptr_t(map.data) + map.box[1]) * 0x9e3779b97f4a7c15 >> 56];
+  if (memcmp(&entry.description, &map, sizeof map)) entry = {encode_anew(map), map};
+  return entry.encoded;
 }
 
 void* allocate_scratch(const Device& device, u64 bytes, void* stream) {
