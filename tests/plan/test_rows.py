@@ -155,6 +155,19 @@ KERNELS = {
         "y[m, n] = kept[m, n] * rsqrt(mean(kept[m, c] ** 2 for c in range(N)) + 1)",
         "held",
     ),
+    "sandwich": kernel_text(
+        "x: bf16[M, N]; gain: bf16[N]",
+        "+stream: bf16[M, N]; y: bf16[M, N]",
+        "stream[m, n] += x[m, n] * gain[n] * rsqrt(mean(x[m, c] ** 2 for c in range(N)) + 1);"
+        "y[m, n] = stream[m, n] * rsqrt(mean(stream[m, c] ** 2 for c in range(N)) + 1)",
+        "sandwich",
+    ),
+    "batch_statistics": kernel_text(
+        "x: bf16[M, N]",
+        "centre: f32[N]; spread: f32[N]",
+        "centre[n] = mean(x[m, n] for m in range(M)); spread[n] = mean((x[m, n] - centre[n]) ** 2 for m in range(M))",
+        "batch_statistics",
+    ),
     "many_axes": kernel_text(
         "x: f32[A, B, C, D]; w: f32[D]", "y: f32[A, B, C, D]", "y[a, b, c, d] = x[a, b, c, d] * w[d]", "many_axes"
     ),
@@ -244,6 +257,23 @@ def test_a_long_row_gives_its_mean_and_its_variance_in_one_pass():
     assert {len(option.passes) for option in options if "resident" not in option.name and "few" not in option.name} == {
         1
     }
+
+
+def test_a_row_waits_for_memory_once_and_keeps_a_rounded_sum_in_place_of_its_terms():
+    options = plans_of(spec_of(*SPEC))["sandwich"].variants[HOPPER][0].launched
+    option = next(option for option in options if option.name == "reduce_resident_4x8")
+    assert [[vector.tensor.name for vector in stage] for stage in option.cached] == [["x", "stream"], [], []]
+    assert [len(stage) for stage in option.held] == [0, 1, 0]
+
+
+@on_both_targets
+@pytest.mark.parametrize(("shape", "schedule"), [((21, 16384), "columns"), ((20011, 5), "walked")])
+def test_a_variance_down_columns_takes_whole_turns_and_a_ragged_one(shape, schedule, target):
+    kernels, x = built(spec_of(*SPEC), target), integers(*shape)
+    centre, spread = kernels.batch_statistics(x)
+    assert schedule in last_schedule(kernels)
+    np.testing.assert_allclose(centre, x.astype(np.float64).mean(0), atol=1e-5)
+    np.testing.assert_allclose(spread, x.astype(np.float64).var(0), rtol=1e-4)
 
 
 @on_both_targets

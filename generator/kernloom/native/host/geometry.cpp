@@ -57,6 +57,15 @@ ReduceGeometry streamed_rows(const Device& device, i64 rows, i64 chunks, bool do
   return {{rows, chunks, size, spacing, int(parts), int(parts), 0, nullptr}, threads, smaller<i64>(row_blocks, (1 << 30) / parts), true};
 }
 
+i64 shrink_to_merge(Teams& teams, i64 threads) {
+  teams.blocks = 1;
+  // A team of two warps or more is a block, so the blocks keep their rows.
+  const int size = larger(power_of_two_from(ceil_div(teams.parts, 8), 1024), 64 / teams.spacing);
+  if (size >= teams.size) return threads;
+  teams.size = size;
+  return size * teams.spacing;
+}
+
 QueryTiles query_tiles(i64 heads, i64 group, i64 queries, int tile_rows, i64 bytes_of_a_head, bool lengths_differ) {
   const i64 row_tiles = ceil_div<i64>(larger<i64>(queries, 0), tile_rows);
   const i64 sharing_l2 = lengths_differ ? larger<i64>((16 << 20) / larger<i64>(bytes_of_a_head, 1), 1) : 1;

@@ -34,6 +34,9 @@ ReduceGeometry resident_rows(i64 rows, i64 chunks, const ReduceLimits& limits);
 // are neighbours in memory, or else 0.
 ReduceGeometry streamed_rows(const Device& device, i64 rows, i64 chunks, bool down_columns, i64 run, const ReduceLimits& limits);
 
+// For the launch that only merges the parts. Gives its threads, which are few enough to wait beside the launch before it.
+i64 shrink_to_merge(Teams& teams, i64 threads);
+
 QueryTiles query_tiles(i64 heads, i64 group, i64 queries, int tile_rows, i64 bytes_of_a_head, bool lengths_differ);
 QueryTiles one_tile_a_block(const Device& device, i64 heads, i64 row_tiles, bool lengths_differ);
 QueryTiles held_tiles(const Device& device, i64 heads, i64 members, i64 row_tiles, bool lengths_differ);

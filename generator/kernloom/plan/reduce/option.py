@@ -12,6 +12,7 @@ from kernloom.plan.structs import TEAMS, WALK, Parameter, dividers
 from kernloom.plan.walks import Stream
 
 _VALUES_IN_A_STATE = {"softmax": 2, "moments": 3}
+_PLAIN_FOLDS = ("sum", "prod", "max", "min", "any", "all")
 _MOST_ROW_READS = 4  # each holds a register
 
 
@@ -110,12 +111,24 @@ class ReduceOption(RowOption):
         """That must fit a multiprocessor together. If ptxas is left to choose, it may spill for more."""
         if self.walked and len(self.passes) == 1 and len(self.tensors) + len(self.element_writes) <= 4:
             return 2
+        if self.has_whole_turns and self.width > 1 and self.saved_bytes <= 64 and not self.element_writes:
+            terms = {reduction.term for reduction in self.reductions}
+            if len(terms) == 1 and terms.pop().op is Form.LANE:
+                return 2  # so that one block loads while the other computes
         kept = self.unroll * (sum(map(len, self.cached)) + sum(map(len, self.held)))
         if self.row_reads and kept <= 8 and self.threads <= 512 and self.width > 1 and not (self.riders or self.skew):
             return 2  # or ptxas would give up the second block, for a few registers more
-        if self.threads == 1024 and self.uses_results and kept >= 3:
-            return 1  # if two fitted, a few rows would crowd in beside those of the kernel before
         return 1 if self.width == 1 or self.riders else None
+
+    @property
+    def has_whole_turns(self) -> bool:
+        """Whether a turn of its loop is compiled a second time, without guards, for when all its chunks exist."""
+        is_mostly_whole = len(self.columns) == 1 if self.walked else self.down_columns and self.width > 1
+        return is_mostly_whole and self.merges_slowly
+
+    @property
+    def merges_slowly(self) -> bool:
+        return any(reduction.kind not in _PLAIN_FOLDS for reduction in self.reductions)
 
     @property
     def rereads(self) -> bool:

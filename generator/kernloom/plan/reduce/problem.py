@@ -20,7 +20,14 @@ from kernloom.plan.reduce.apart import reduced_and_mapped_apart
 from kernloom.plan.reduce.few import FewOption, with_few_terms
 from kernloom.plan.reduce.option import Held, ReduceOption, Skew
 from kernloom.plan.reduce.passes import passes_over
-from kernloom.plan.reduce.registers import cached_vectors, held_values, rounded_once, saved_by_keeping, unrolls_for
+from kernloom.plan.reduce.registers import (
+    cached_vectors,
+    held_values,
+    rounded_once,
+    rounded_values,
+    saved_by_keeping,
+    unrolls_for,
+)
 from kernloom.plan.structs import BARRIER, WORD
 from kernloom.plan.walks import MOST_WALKED_INDICES, Stream, heaviest, users_of
 from kernloom.spec.model import Schedule
@@ -28,7 +35,6 @@ from kernloom.spec.model import Schedule
 KEYS = "threads vector unroll cluster split_k"
 _LEAST_TINY_ROWS, _LONG = 1 << 16, 2048
 _FEW_LANES = 4
-_PLAIN_FOLDS = ("sum", "prod", "max", "min", "any", "all")
 _ROWS_FOR_SMALL_TEAMS, _ELEMENTS_FOR_LARGE_TEAMS = 1 << 14, 1 << 25
 
 
@@ -166,11 +172,8 @@ class ReduceProblem:
         elements = self.element_stores
         width = vector_width([*self.terms.values(), *expressions_of(elements)], elements, index, given)
         cluster = self._cluster(given, target)
-        streamed = self.option(
-            width, given.unroll or (2 if self._is_heavy else 3 if self.down_columns else 4), False, given, target
-        )
-        merges_slowly = any(reduction.kind not in _PLAIN_FOLDS for reduction in streamed.reductions)
-        if not schedule and self.down_columns and width > _FEW_LANES and merges_slowly:
+        streamed = self.option(width, given.unroll or self._streamed_unroll(width), False, given, target)
+        if not schedule and self.down_columns and width > _FEW_LANES and streamed.merges_slowly:
             streamed = self._with_few_lanes(target)
         options = []
         if not self.down_columns and not given.split_k:
@@ -192,6 +195,12 @@ class ReduceProblem:
         scalar = self.option(1, 2, False, given, target)
         skewed = self._skewed(options[-1] if options and streamed.rereads else streamed, target)
         return [*options, streamed, *skewed, *self._walked(target), scalar]
+
+    def _streamed_unroll(self, width: int) -> int:
+        if self._is_heavy:
+            return 2
+        is_one_stream = width == 8 and len(find(Form.READ, *self.terms.values())) == 1 and not self.element_stores
+        return 3 if self.down_columns and not is_one_stream else 4
 
     def _with_few_lanes(self, target: Target) -> ReduceOption:
         """Each lane has a state that is costly to merge. Large teams merge often, and had better have just one."""
@@ -307,7 +316,7 @@ class ReduceProblem:
                 element_writes.append(lanes.write(resolved))
         if not target.facts.is_multiple(lanes.index.extent, width):
             lanes.needs.append(make.divides(width, lanes.index.extent))
-        if resident:
+        if resident and unroll > 1:
             element_writes = rounded_once(element_writes, [r.term for reductions in passes for r in reductions])
         written = [e for write in element_writes for e in (write.value, *write.subscripts)]
         stages = [*([r.term for r in reductions] for reductions in passes), written]
@@ -324,7 +333,7 @@ class ReduceProblem:
         method = "walked" if walked else "resident" if resident else "columns" if down else "streamed"
         waits = find(Form.REDUCE, *expressions_of(self.element_stores))
         is_costly = resident and saved_by_keeping(stages, self.rows) > 0
-        held = held_values(stages) if is_costly else [[] for _ in stages]
+        held = held_values(stages) if is_costly else rounded_values(stages) if resident else [[] for _ in stages]
         # What depends on a result is left to the compiler to carry over.
         keeps_values = (
             is_costly and saved_by_keeping(stages, self.rows, held=[value for values in held for value in values]) > 0
@@ -356,7 +365,7 @@ class ReduceProblem:
             short_run=self._run_between_columns() if down else make.ZERO,
             keeps_packed=unroll > 1 and not keeps_values,
             held=[[Held.of(value, width) for value in values] for values in held],
-            cached=cached_vectors(stages, self.rows, early=unroll == 1) if resident else [[] for _ in stages],
+            cached=cached_vectors(stages, self.rows, has_room=unroll == 1) if resident else [[] for _ in stages],
         )
         count = make.product(index.extent for index in self.columns)
         if resident and count.op is Form.CONST and 0 < count.integer // width <= 32 * unroll and cluster < 2:

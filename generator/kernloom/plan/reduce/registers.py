@@ -1,7 +1,7 @@
 """What of a row stays in registers from one pass to the next."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from kernloom.language import make
@@ -63,21 +63,38 @@ def held_values(stages: list[list[Expr]]) -> list[list[Expr]]:
     def is_costly(value: Expr) -> bool:
         return sum(instructions(expr) for expr in walk(value) if expr.uses(LANE)) >= _COSTLY
 
+    return [list(filter(is_costly, values)) for values in _first_needed(stages, is_shared)]
+
+
+def rounded_values(stages: list[list[Expr]]) -> list[list[Expr]]:
+    """For each stage, the 16-bit values that follow from a result, and that later ones take in place of vectors."""
+    uses = Counter(expr for roots in stages for expr in find(Form.CAST, *roots))
+
+    def frees_registers(expr: Expr) -> bool:
+        is_narrow = uses[expr] > 1 and expr.cast_to.is_float and expr.cast_to.bits == 16
+        return is_narrow and len(find(Form.VECTOR, expr)) > 1 and bool(find(Form.VARIABLE, expr))
+
+    return _first_needed(stages, frees_registers)
+
+
+def _first_needed(stages: list[list[Expr]], is_shared: Callable[[Expr], bool]) -> list[list[Expr]]:
+    """For each stage, the largest such values that no earlier one has."""
     held: list[list[Expr]] = []
     for roots in stages:
         largest = filter(is_shared, walk(*roots, skip=lambda expr: is_shared(expr) or expr.op is Form.LOOP))
-        held.append([value for value in largest if is_costly(value) and not any(value in each for each in held)])
+        held.append([value for value in largest if not any(value in each for each in held)])
     return held
 
 
-def cached_vectors(stages: list[list[Expr]], rows: tuple[Expr, ...], early: bool) -> list[list[Expr]]:
+def cached_vectors(stages: list[list[Expr]], rows: tuple[Expr, ...], has_room: bool) -> list[list[Expr]]:
+    """For each stage, the vectors to load before it. All that can go first do, so a row waits for memory once."""
     cached: list[list[Expr]] = [[] for _ in stages]
     seen: set[Expr] = set()
     for stage, roots in enumerate(stages):
         for vector in find(Form.VECTOR, *roots):
-            # What only the writes read, and all rows share, comes from cache and is not worth registers.
-            is_shared = stage == len(stages) - 1 and not early and not (rows and vector.uses(*rows))
-            if vector not in seen and not is_shared:
-                seen.add(vector)
-                cached[0 if early and not find(Form.VARIABLE, vector) else stage].append(vector)
+            # What all rows share comes from cache, and is not worth registers.
+            if vector in seen or (stage > 0 and not has_room and not (rows and vector.uses(*rows))):
+                continue
+            seen.add(vector)
+            cached[stage if find(Form.VARIABLE, vector) else 0].append(vector)
     return cached
