@@ -360,7 +360,7 @@ def test_odd_rows_that_change_their_order_are_stored_in_vectors(target):
     assert "ragged" in last_schedule(kernels)
     spread = integers(3, 5, 7, 86)[..., ::2]
     assert (kernels.reordered(spread) == spread.transpose(1, 0, 2, 3)).all()
-    assert "ragged" not in last_schedule(kernels)
+    assert ("ragged" in last_schedule(kernels)) == (target == "cuda")  # NumPy's arrays reach a GPU as dense copies
 
 
 def test_a_weight_along_a_short_odd_axis_leaves_the_vectors():

@@ -211,7 +211,7 @@ def test_each_unfit_node_is_named_with_its_cure(site):
         package = site.folder / f"{name}-packages/kernloom"
         shutil.copytree(PACKAGE, package)
         (package / "version.py").write_text(f"__version__ = {version!r}\n")
-        site.add(name, cpus=1, PYTHONPATH=str(package.parent))
+        site.add(name, cpus=1, PYTHONPATH=os.pathsep.join([str(package.parent), environment()["PYTHONPATH"]]))
     site.add("bare", cpus=1, cards=["H100"], CUDA_HOME=str(site.folder), CUDA_VISIBLE_DEVICES="99")
     printed = kernloom("tune", site.spec, "--ray", site.cluster.address, status=1)
     wanted = [
