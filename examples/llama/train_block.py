@@ -1,5 +1,6 @@
 """The same block forward and backward, as two kernels with derived gradients, beside torch.compile."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -35,6 +36,7 @@ def gradients(block):
 
 def peak_megabytes(call, arguments):
     """Beyond the arguments."""
+    gc.collect()  # compiling leaves tensors in cycles, which must not be freed during the call
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     call(*arguments)

@@ -18,7 +18,7 @@ from kernloom.tools.cards import Card, usual_card
 from kernloom.tools.dry_run import dry_launchers
 from kernloom.tools.forecast import forecast
 from kernloom.tools.inputs import shape_of
-from support import SPECS, built, kernel_named, kernel_text, kernloom, spec_of
+from support import ROOT, SPECS, built, forecast_at, kernel_named, kernel_text, kernloom, plans_of, spec_of
 
 SIMULATOR = Card("simulator", (4, 2, 1, 1, 1, 1, 1, 1))  # as native/sim/driver.cpp has it
 
@@ -145,6 +145,12 @@ def test_attention_counts_what_its_mask_leaves():
     full, causal = (forecast_of("attention", **sizes, causal=causal).launches[0] for causal in (False, True))
     assert full.tensor_core_operations == 4 * 8 * 128 * 4096**2
     assert causal.tensor_core_operations == 4 * 8 * 128 * 4096 * 4097 // 2
+
+
+def test_a_gradient_of_attention_counts_five_products_of_what_its_mask_leaves():
+    plan = plans_of(ROOT / "benchmarks/gradients.yaml")["trained_attention_backward"]
+    launches = forecast_at(plan, B=1, S=4096, H=8, G=2, D=128, causal=True)[0].launches
+    assert sum(launch.tensor_core_operations for launch in launches) == 10 * 8 * 128 * 4096 * 4097 // 2
 
 
 def test_decoding_splits_the_keys_and_merges_them():

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from kernloom.hardware.architectures import Architecture
 from kernloom.plan.attention.option import AttentionOption
+from kernloom.plan.attention_backward.option import BackwardOption
 from kernloom.plan.convolution.option import ConvolutionOption
 from kernloom.plan.costs import LAUNCH_MICROSECONDS, Work, points, work_of
 from kernloom.plan.option import RANK_COST, Option, Step
@@ -95,8 +96,11 @@ def _work_and_time(option: Option, offer: Offer, run: Run) -> tuple[Work, float 
     if any(store.slices for store in option.stores):  # each has only its share of the terms
         work = replace(work, products=work.products / points(option.stores[0].indices[:1], run.sizes))
     if isinstance(option, AttentionOption):
-        share = visible_share(run, option)
+        share = visible_share(run, option.problem.key, option.problem.keys)
         work = replace(work, operations=work.operations * share, products=work.products * share)
+    if isinstance(option, BackwardOption):  # its stores start from sums that are already made
+        share = visible_share(run, option.problem.step, option.problem.steps)
+        work = replace(work, products=option.problem.operations(run.sizes) * share)
     if (estimate := offer.estimate) and estimate.operations:
         # Of products that follow one another in a launch, the model is asked about the first.
         modelled = estimate.microseconds * max(1, work.products / estimate.operations)

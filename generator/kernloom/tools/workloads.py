@@ -13,6 +13,7 @@ from kernloom.language import make
 from kernloom.language.algebra import evaluate
 from kernloom.language.kinds import Form, Op, Reducer
 from kernloom.language.tree import Expr, accesses, find, free_indices, walk
+from kernloom.plan.attention.mask import KeyRange
 from kernloom.plan.attention.option import AttentionOption
 from kernloom.plan.costs import usual_extent
 from kernloom.plan.model import KernelPlan, VariantPlan
@@ -63,12 +64,12 @@ def runs_of(plan: KernelPlan) -> Iterator[Run]:
             yield Run(plan, variant, sizes, scalars, workload.values)
 
 
-def visible_share(run: Run, option: AttentionOption) -> float:
+def visible_share(run: Run, key: Expr, seen: KeyRange) -> float:
     """Of attention's scores, the share that its mask leaves, with integer inputs as `bench` draws them."""
-    program, problem = run.variant.program, option.problem
-    if not (keys := evaluate(problem.key.extent, run.sizes)):
+    program = run.variant.program
+    if not (keys := evaluate(key.extent, run.sizes)):
         return 1
-    bounds = [problem.keys.low or make.ZERO, problem.keys.high or problem.key.extent]
+    bounds = [seen.low or make.ZERO, seen.high or key.extent]
     tensors, uses, rng = (
         {access.tensor for access in accesses(*bounds)},
         integer_uses(program),
@@ -102,7 +103,8 @@ def cost_of(run: Run) -> Cost:
     if multiplies:
         sums = [r for r in find(Form.REDUCE, *values) if r.reducer is Reducer.SUM and r.body.op is Op.MULTIPLY]
         attention = next((option for option in run.variant.launched if isinstance(option, AttentionOption)), None)
-        operations = 2 * sum(map(space, sums)) * (visible_share(run, attention) if attention else 1)
+        share = visible_share(run, attention.problem.key, attention.problem.keys) if attention else 1
+        operations = 2 * sum(map(space, sums)) * share
     else:
         costs: dict[Form | Op, int] = {Form.SOFTMAX: 4, **dict.fromkeys((Form.REDUCE, Form.LOOP, Form.SCAN, *Op), 1)}
         operations = sum(costs.get(expr.op, 0) * space(expr) for expr in walk(*values) if expr.dtype.is_float)

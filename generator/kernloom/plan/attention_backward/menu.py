@@ -10,7 +10,7 @@ from kernloom.plan.attention_backward.finishing import plan_finishing, sums_for
 from kernloom.plan.attention_backward.model import Backward, Product, Result
 from kernloom.plan.attention_backward.option import Tiling, piece_of, plan_pass
 from kernloom.plan.attention_backward.passes import Pass, covers_all_heads, pass_of
-from kernloom.plan.costs import Sizes, Work, points, traffic
+from kernloom.plan.costs import Sizes, Work, traffic
 from kernloom.plan.fusion import races, tensors_read
 from kernloom.plan.map import match as map_family
 from kernloom.plan.model import Misfit, Target
@@ -100,12 +100,8 @@ class BackwardProblem:
         return races(store, name, self.stores) or any(tensor.name == name for tensor in others)
 
     def work(self, sizes: Sizes) -> Work:
-        """It counts every score, masked or not."""
-        scores = points((*self.backward.batch, *self.backward.lines), sizes)
-        depths = [dot.operands[0].size for each in self.passes for dot in each.dots]
-        depths += [product.operand.size for product in self.backward.products]
         moved = sum(traffic(self.stores, sizes).values())
-        return Work(moved, products=2 * scores * sum(depths), launches=len(self.passes))
+        return Work(moved, products=sum(each.operations(sizes) for each in self.passes), launches=len(self.passes))
 
     def options(self, schedule: Schedule | None, target: Target) -> list[Option]:
         (schedule or Schedule()).allow_only(self.keys, "attention's gradients")

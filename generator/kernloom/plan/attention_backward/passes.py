@@ -11,6 +11,7 @@ from kernloom.language.tree import Expr, Statement, find, replace_nodes, substit
 from kernloom.plan.attention.mask import MAX_EXTENT, KeyRange
 from kernloom.plan.attention_backward.model import Backward, Change, Dot, Operand, Product, Sharing
 from kernloom.plan.attention_backward.weights import in_base_two, with_scale_folded, without_mask
+from kernloom.plan.costs import Sizes, points
 from kernloom.plan.epilogue import hoisted
 from kernloom.plan.fusion import approximated
 from kernloom.plan.model import Misfit, Target
@@ -50,6 +51,11 @@ class Pass:
     def operands(self) -> list[Operand]:
         of_dots = (operand for dot in self.dots for operand in dot.operands)
         return list(dict.fromkeys([*of_dots, *(product.operand for product in self.products)]))
+
+    def operations(self, sizes: Sizes) -> float:
+        """On the tensor cores, for every score, masked or not."""
+        depths = [*(dot.operands[0].size for dot in self.dots), *(product.operand.size for product in self.products)]
+        return 2 * points((*self.batch, self.member, self.line, self.step), sizes) * sum(depths)
 
     @property
     def held_registers(self) -> int:
