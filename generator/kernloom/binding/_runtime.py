@@ -87,11 +87,12 @@ class Kernel(Signature):
             if torch.compiler.is_compiling():
                 return _torch.call_traced(self, self.library.torch_namespace, given, scalars, outputs, stream)
             if stream is None:
-                if self.direct is None:
-                    self.direct = _direct.Direct(torch, self.library, self)
-                status, done = self.direct.invoke(given, scalars, outputs), outputs
+                direct = self.direct  # held for the call, since another thread's first call may replace it
+                if direct is None:
+                    direct = self.direct = _direct.Direct(torch, self.library, self)
+                status, done = direct.invoke(given, scalars, outputs), outputs
                 if status < 0:
-                    status, done = self.direct.complete_and_invoke(given, scalars, outputs)
+                    status, done = direct.complete_and_invoke(given, scalars, outputs)
                 if status == 0:
                     return done[0] if len(done) == 1 else done or None  # as `result` does, without the call
                 if status > 0:
