@@ -51,7 +51,7 @@ class _Method(ctypes.Structure):
 
 
 def _built_in(function: Any, binding: _Binding) -> Any:
-    """The C function as one of Python's own, whose calls cost a tenth of those through ctypes."""
+    """The C function as one of Python's own, so that its calls skip the conversions of ctypes."""
     method = _Method(b"invoke", ctypes.cast(function, ctypes.c_void_p), _FAST_CALL)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))  # for ever: Python still reads it as it frees the function
     make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)

@@ -74,11 +74,8 @@ def _define(torch: Any, namespace: str, kernel: Signature, call: EagerCall, home
 
     def run_with_boxes(*values: Any) -> Any:
         plain, boxes = values[:-scalar_count], values[-scalar_count:]
-        scalars = [
-            scalar.converted(value if box is None else box.item(), kernel.name)
-            for scalar, value, box in zip(kernel.scalars, plain[count:], boxes, strict=True)
-        ]
-        return run(*plain[:count], *scalars)
+        scalars = [value if box is None else box.item() for value, box in zip(plain[count:], boxes, strict=True)]
+        return run(*plain[:count], *kernel.converted(scalars))
 
     def fake_with_boxes(*values: Any) -> Any:
         return fake(*values[:-scalar_count])

@@ -86,7 +86,7 @@ def run_case(
 ) -> str | None:
     """What went wrong, if anything."""
     program = variant.program
-    scalars = [scalar.converted(arguments[scalar.name], plan.name) for scalar in kernel.scalars]
+    scalars = kernel.converted([arguments[scalar.name] for scalar in kernel.scalars])
     tensors = {}
     for tensor in program.tensors.values():
         layout = "dense" if plan.kernel.origin and tensor.name == SAVED else case.layout

@@ -1,7 +1,7 @@
 """Calls a kernel on tensors that lie between guards, so that a stray write shows."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -46,7 +46,9 @@ class Guarded:
         self.elements(buffer).view(whole)[...] = elements.view(whole)
 
 
-def run_guarded(kernel: Kernel, tensors: Mapping[str, Guarded], scalars: list[Any], schedule: int) -> dict[str, Array]:
+def run_guarded(
+    kernel: Kernel, tensors: Mapping[str, Guarded], scalars: Sequence[Any], schedule: int
+) -> dict[str, Array]:
     """Gives each buffer as the call left it."""
     library, addresses, after = kernel.library, {}, {}
     with ExitStack() as memory:

@@ -76,7 +76,7 @@ class Stopwatch(ExitStack):
         return self._capture(kernel, len(self.sets) * math.ceil(1000 / max(self._replay(probe), 1) / len(self.sets)))
 
     def _capture(self, kernel: Kernel, calls: int) -> Graph:
-        scalars = [scalar.converted(self.run.scalars[scalar.name], kernel.name) for scalar in kernel.scalars]
+        scalars = kernel.converted([self.run.scalars[scalar.name] for scalar in kernel.scalars])
         graph = ctypes.c_void_p()
         call("cuStreamBeginCapture_v2", self.stream, 0)
         try:

@@ -124,10 +124,10 @@ class ReduceOption(RowOption):
     def has_whole_turns(self) -> bool:
         """Whether a turn of its loop is compiled a second time, without guards, for when all its chunks exist."""
         is_mostly_whole = len(self.columns) == 1 if self.walked else self.down_columns and self.width > 1
-        return is_mostly_whole and self.merges_slowly
+        return is_mostly_whole and self.has_compound_state
 
     @property
-    def merges_slowly(self) -> bool:
+    def has_compound_state(self) -> bool:
         return any(reduction.kind not in _PLAIN_FOLDS for reduction in self.reductions)
 
     @property

@@ -173,7 +173,7 @@ class ReduceProblem:
         width = vector_width([*self.terms.values(), *expressions_of(elements)], elements, index, given)
         cluster = self._cluster(given, target)
         streamed = self.option(width, given.unroll or self._streamed_unroll(width), False, given, target)
-        if not schedule and self.down_columns and width > _FEW_LANES and streamed.merges_slowly:
+        if not schedule and self.down_columns and width > _FEW_LANES and streamed.has_compound_state:
             streamed = self._with_few_lanes(target)
         options = []
         if not self.down_columns and not given.split_k:
@@ -316,7 +316,7 @@ class ReduceProblem:
                 element_writes.append(lanes.write(resolved))
         if not target.facts.is_multiple(lanes.index.extent, width):
             lanes.needs.append(make.divides(width, lanes.index.extent))
-        if resident and unroll > 1:
+        if resident and unroll > 1:  # with one vector a thread, this was measured to slow a call of few rows
             element_writes = rounded_once(element_writes, [r.term for reductions in passes for r in reductions])
         written = [e for write in element_writes for e in (write.value, *write.subscripts)]
         stages = [*([r.term for r in reductions] for reductions in passes), written]
@@ -333,7 +333,9 @@ class ReduceProblem:
         method = "walked" if walked else "resident" if resident else "columns" if down else "streamed"
         waits = find(Form.REDUCE, *expressions_of(self.element_stores))
         is_costly = resident and saved_by_keeping(stages, self.rows) > 0
-        held = held_values(stages) if is_costly else rounded_values(stages) if resident else [[] for _ in stages]
+        held: list[list[Expr]] = [[] for _ in stages]
+        if resident:
+            held = held_values(stages) if is_costly else rounded_values(stages)
         # What depends on a result is left to the compiler to carry over.
         keeps_values = (
             is_costly and saved_by_keeping(stages, self.rows, held=[value for values in held for value in values]) > 0
